@@ -1,0 +1,19 @@
+"""Fit loss + lambda * regularizer on JAX, and know what the fit is guaranteed to be."""
+
+from jaxcons import families, losses, noise, populations, regularizers
+from jaxcons.families import Family
+from jaxcons.losses import Loss
+from jaxcons.noise import Noise
+from jaxcons.populations import Population
+from jaxcons.pytree import static
+from jaxcons.regularizers import Norm, Regularizer
+from jaxcons.solvers import ConvergenceWarning, Solution, Status, lambda_max, solve, solve_path
+from jaxcons.sweeps import Check, SweepResult, load, sweep
+from jaxcons.theory import Bounds, bounds, deviation, rate, threshold
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Bounds", "Check", "ConvergenceWarning", "Family", "Loss", "Noise", "Norm", "Population", "Regularizer", "Solution", "Status", "SweepResult",
+    "bounds", "deviation", "families", "lambda_max", "load", "losses", "noise", "populations", "rate", "regularizers", "solve", "solve_path", "static", "sweep", "threshold",
+]

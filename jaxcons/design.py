@@ -1,0 +1,86 @@
+"""The design matrix, behind the few operations that losses and rates need of it."""
+
+from abc import ABC, abstractmethod
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcons.arrays import matmul
+from jaxcons.pytree import Node
+
+_ENTRIES_IN_CACHE = 2**17
+
+
+class Design(Node, ABC):
+    """An n x p matrix X. Another storage, such as a sparse one, is another subclass."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]:
+        """`(n, p)`."""
+
+    @abstractmethod
+    def matvec(self, params: Array) -> Array:
+        """`X θ`."""
+
+    @abstractmethod
+    def rmatvec(self, values: Array) -> Array:
+        """`Xᵀ u`."""
+
+    @abstractmethod
+    def columns(self, indices: Array) -> "Design":
+        """The design made of some columns."""
+
+    @abstractmethod
+    def dense(self) -> Array:
+        """X as an array; ask only of a design that is narrow."""
+
+    @abstractmethod
+    def column_squares(self, weights: Array, center: Array) -> Array:
+        """`Σᵢ wᵢ (Xᵢⱼ − centerⱼ)²` for each column j."""
+
+    @abstractmethod
+    def column_peaks(self, weights: Array, center: Array) -> Array:
+        """`maxᵢ wᵢ |Xᵢⱼ − centerⱼ|` for each column j."""
+
+
+class DenseDesign(Design):
+    """A design held as one array, a row per sample."""
+
+    matrix: Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.matrix.shape
+
+    def matvec(self, params: Array) -> Array:
+        return matmul(self.matrix, params)
+
+    def rmatvec(self, values: Array) -> Array:
+        return matmul(values, self.matrix)
+
+    def columns(self, indices: Array) -> "DenseDesign":
+        # Row by row: `matrix[:, indices]` builds the transpose and then copies it.
+        each_row = jnp.broadcast_to(indices, (len(self.matrix), len(indices)))
+        return DenseDesign(jnp.take_along_axis(self.matrix, each_row, 1, mode="promise_in_bounds"))
+
+    def dense(self) -> Array:
+        return self.matrix
+
+    def column_squares(self, weights: Array, center: Array) -> Array:
+        n, p = self.shape
+        rows = min(n, max(1, _ENTRIES_IN_CACHE // p))
+
+        def squares(start: int | Array, count: int) -> Array:
+            block = lax.dynamic_slice_in_dim(self.matrix, start, count) - center
+            return matmul(lax.dynamic_slice_in_dim(weights, start, count), block**2)
+
+        # Block by block: one reduction down the rows is ten times slower on JAX 0.10.
+        blocks = (n - 1) // rows
+        total = squares(blocks * rows, n - blocks * rows)
+        if blocks == 0:
+            return total
+        return lax.fori_loop(0, blocks, lambda i, total: total + squares(i * rows, rows), total)
+
+    def column_peaks(self, weights: Array, center: Array) -> Array:
+        return jnp.max(weights[:, None] * jnp.abs(self.matrix - center), axis=0)

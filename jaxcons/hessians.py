@@ -1,0 +1,129 @@
+"""Symmetric positive semidefinite operators: a loss's curvature, or a gradient's covariance."""
+
+from abc import ABC, abstractmethod
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcons.arrays import inner, machine_eps, matmul, ratio
+from jaxcons.design import Design
+from jaxcons.pytree import Node, static
+
+
+class Hessian(ABC):
+    """What a solver may ask of a loss's second derivative H."""
+
+    @abstractmethod
+    def __matmul__(self, direction: Array) -> Array:
+        """`H d`."""
+
+    @abstractmethod
+    def diagonal(self) -> Array:
+        """The diagonal of H, or an estimate; it sets each coordinate's step. 0 freezes one."""
+
+    def restrict(self, indices: Array) -> "Hessian":
+        """The rows and columns `indices` of H. Only working sets ask for this."""
+        raise NotImplementedError
+
+    def max_rank(self) -> int:
+        """A bound on the rank of H, and so on the support of a lasso."""
+        return self.diagonal().size
+
+    def model(self, *, may_copy: bool) -> "Hessian":
+        """A close stand-in for H that is cheap to apply many times; it may copy H's data."""
+        return self
+
+
+class DenseHessian(Hessian, Node):
+    """H as a matrix."""
+
+    matrix: Array
+
+    def __matmul__(self, direction: Array) -> Array:
+        return matmul(self.matrix, direction)
+
+    def diagonal(self) -> Array:
+        return jnp.diagonal(self.matrix)
+
+    def restrict(self, indices: Array) -> "DenseHessian":
+        return DenseHessian(self.matrix[indices][:, indices])
+
+
+class WeightedGram(Hessian, Node):
+    """`Xᵀ diag(w) X`, never formed unless asked.
+
+    If `centered`, each column first loses its w-weighted mean, which is what minimizing
+    over an intercept does to the Hessian.
+    """
+
+    design: Design
+    weights: Array
+    centered: bool = static()
+
+    def predictor_change(self, direction: Array) -> Array:
+        """`X d`, centered if the columns are."""
+        change = self.design.matvec(direction)
+        if self.centered:
+            return change - ratio(inner(self.weights, change), self.weights.sum())
+        return change
+
+    def __matmul__(self, direction: Array) -> Array:
+        return self.design.rmatvec(self.weights * self.predictor_change(direction))
+
+    def center(self) -> Array:
+        """What is subtracted from each column."""
+        if self.centered:
+            return ratio(self.design.rmatvec(self.weights), self.weights.sum())
+        return jnp.zeros(self.design.shape[1], self.weights.dtype)
+
+    def diagonal(self) -> Array:
+        center = self.center()
+        return self._unless_constant(self.design.column_squares(self.weights, center), center)
+
+    def restrict(self, indices: Array) -> "WeightedGram":
+        return self._replace(design=self.design.columns(indices))
+
+    def max_rank(self) -> int:
+        return min(self.design.shape)
+
+    def dense(self) -> Array:
+        """The p x p matrix."""
+        center = self.center()
+        scaled = (self.design.dense() - center) * jnp.sqrt(self.weights)[:, None]
+        gram = matmul(scaled.T, scaled)
+        varies = self._unless_constant(jnp.diagonal(gram), center) != 0
+        return jnp.where(varies & varies[:, None], gram, 0)
+
+    def model(self, *, may_copy: bool) -> Hessian:
+        n, p = self.design.shape
+        # Forming the matrix costs about p/10 products, and then each product costs p/2n of one.
+        if p <= min(n, max(256, n // 4), 1024):
+            return _SinglePrecision(DenseHessian(_single(self).dense()), self.weights.dtype)
+        return _SinglePrecision(_single(self), self.weights.dtype) if may_copy else self
+
+    def _unless_constant(self, squares: Array, center: Array) -> Array:
+        """Centering a constant column leaves only rounding, which must not pass for curvature."""
+        rounding = self.weights.sum() * (1e3 * machine_eps(squares) * center) ** 2
+        return jnp.where(squares <= rounding, 0, squares)
+
+
+class _SinglePrecision(Hessian, Node):
+    """H in float32, at half the cost. Only steps use it; the gradients they correct are exact."""
+
+    rounded: Hessian
+    dtype: np.dtype = static()
+
+    def __matmul__(self, direction: Array) -> Array:
+        return (self.rounded @ direction.astype(jnp.float32)).astype(self.dtype)
+
+    def diagonal(self) -> Array:
+        return self.rounded.diagonal().astype(self.dtype)
+
+    def restrict(self, indices: Array) -> Hessian:
+        return self._replace(rounded=self.rounded.restrict(indices))
+
+
+def _single(gram: WeightedGram) -> WeightedGram:
+    return jax.tree.map(lambda leaf: leaf.astype(jnp.float32) if leaf.dtype == jnp.float64 else leaf, gram)

@@ -1,0 +1,154 @@
+"""What a loss declares to the solvers and to the theory."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcons.arrays import inner, machine_eps, ratio
+from jaxcons.hessians import Hessian, WeightedGram
+from jaxcons.pytree import Node
+from jaxcons.requirements import Requirement
+
+
+class Point(NamedTuple):
+    """A loss evaluated at θ, with the intercept that is best for that θ.
+
+    Solvers therefore never see the intercept: they minimize `min_b L_n(θ, b)` over θ.
+    """
+
+    params: Array
+    intercept: Array
+    value: Array  #: `L_n`, less any constant that keeps it accurate.
+    rounding: Array  #: How much of `value` may be rounding error.
+    gradient: Array
+    cache: Any = None  #: Whatever else the loss wants back.
+
+
+class DualPoint(NamedTuple):
+    """A dual variable u of `L_n(θ) = f(Xθ)` that meets the loss's own constraints."""
+
+    residual: Array  #: u.
+    gradient: Array  #: `Xᵀu`.
+    rounding: Array  #: The usual rounding error in each entry of `gradient`.
+    slack: Array  #: The most that rounding may plausibly have moved each entry.
+
+
+class Duality(ABC):
+    """The loss's half of a duality gap."""
+
+    @abstractmethod
+    def dual_point(self, point: Point, direction: Array | None) -> DualPoint:
+        """`∇f` at θ, or its linear prediction at `θ + direction`."""
+
+    @abstractmethod
+    def fenchel_young(self, point: Point, residual: Array) -> Array:
+        """An upper bound on `f(Xθ) + f*(u) − <u, Xθ>`, rounding included."""
+
+
+class NoiseMap(NamedTuple):
+    """The matrix A in `∇L − ∇L_n = Aᵀ e`, as `Aᵢⱼ = weightsᵢ (Xᵢⱼ − centerⱼ)`."""
+
+    gram: WeightedGram  #: Holds X and the weights, and knows the center.
+    width: float  #: The length of an interval that holds every observation; may be infinite.
+
+
+class Loss(Node, ABC):
+    """The base of losses. A smooth convex loss needs only `__call__` and `start`.
+
+    The other methods are what it may declare beyond that, for speed, a gap or a rate.
+
+    >>> class Distance(jc.Loss):
+    ...     target: jax.Array
+    ...     def __call__(self, params, intercept=None):
+    ...         return jnp.sum((params - self.target) ** 2) / 2
+    ...     def start(self):
+    ...         return jnp.zeros_like(self.target)
+    >>> print(jc.solve(Distance(jnp.array([3.0, 0.5])), reg.L1(), 1.0).params.round(4))
+    [2. 0.]
+    """
+
+    #: Whether `hessian(point).restrict` is cheap, so that working sets pay.
+    has_columns: ClassVar[bool] = False
+
+    @abstractmethod
+    def __call__(self, params: Array, intercept: Array | None = None) -> Array:
+        """`L_n(θ)`."""
+
+    @abstractmethod
+    def start(self) -> Array:
+        """The null model: a θ at which the loss is finite. It fixes the shape and the dtype."""
+
+    @property
+    def quadratic(self) -> bool:
+        """Whether the Hessian is the same at every θ."""
+        return False
+
+    @property
+    def intercept(self) -> bool:
+        """Whether an unpenalized intercept is fitted beside θ."""
+        return False
+
+    def requirements(self) -> Iterator[Requirement]:
+        """Conditions on the data. A solver flags a loss that was traced and breaks one."""
+        return iter(())
+
+    def evaluate(self, params: Array) -> Point:
+        """The value and the gradient; both are non-finite outside the loss's domain."""
+        value, gradient = jax.value_and_grad(self)(params)
+        gradient = jnp.where(jnp.isfinite(value), gradient, jnp.nan)
+        rounding = 4 * machine_eps(value) * (jnp.abs(value) + jnp.abs(gradient * params).sum())
+        return Point(params, jnp.zeros_like(value), value, rounding, gradient)
+
+    def hessian(self, point: Point) -> Hessian:
+        """The second derivative at a point."""
+        return _AutodiffHessian(self, point)
+
+    def null_deviance(self, null: Point) -> Array:
+        """How far the loss can fall from the null model: the unit of a solver's `tol`.
+
+        The default is the fall of the quadratic model along the gradient.
+        """
+        fall = ratio(null.gradient**2, 2 * self.hessian(null).diagonal()).sum()
+        return jnp.where(fall > 0, fall, 1)
+
+    def duality(self) -> Duality | None:
+        """The conjugate, if one is known. Without it the gap is infinite."""
+        return None
+
+    def falls_forever(self, point: Point, direction: Array) -> Array:
+        """Whether a Newton direction, taken where the gap is small, shows there is no minimum."""
+        return jnp.array(False)
+
+    def noise_map(self) -> NoiseMap:
+        """How the noise enters the gradient; `rate` is built on it."""
+        raise ValueError(f"{type(self).__name__} declares no `noise_map`, so it has no rate")
+
+    def deviation_gradient(self, expected: "Loss") -> Array:
+        """The W with `L_n − L = −<W, θ>`, for a loss whose deviation is linear."""
+        raise ValueError(f"{type(self).__name__} does not declare that `L_n − L` is linear")
+
+    def growth(self, theta_star: Array) -> tuple[Array, Array]:
+        """`(ν, D)` with `L(θ) − L(θ*) ≥ ν z² / (2 + D z)` at `z = ‖θ − θ*‖∞`.
+
+        Asked of an expected loss. The default, ν = 0, is true of any and promises nothing.
+        """
+        zero = jnp.zeros((), theta_star.dtype)
+        return zero, zero
+
+
+class _AutodiffHessian(Hessian, Node):
+    loss: Loss
+    point: Point
+
+    def __matmul__(self, direction: Array) -> Array:
+        return jax.jvp(jax.grad(self.loss), (self.point.params,), (direction,))[1]
+
+    def diagonal(self) -> Array:
+        # One number for all coordinates, the curvature along the gradient; backtracking mends it.
+        gradient = self.point.gradient
+        curvature = ratio(inner(gradient, self @ gradient), inner(gradient, gradient))
+        return jnp.full_like(gradient, jnp.where(curvature > 0, curvature, 1))

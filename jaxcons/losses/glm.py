@@ -1,0 +1,259 @@
+"""Generalized linear models with a fixed design: Claim ii of the paper."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcons.arrays import (
+    Numeric,
+    as_numeric,
+    float_dtype,
+    inner,
+    machine_eps,
+    matmul,
+    ratio,
+    root,
+    to_device,
+)
+from jaxcons.design import DenseDesign, Design
+from jaxcons.families import Family, Gaussian
+from jaxcons.hessians import WeightedGram
+from jaxcons.losses.base import Duality, DualPoint, Loss, NoiseMap, Point
+from jaxcons.losses.intercept import best_intercept
+from jaxcons.pytree import Node
+from jaxcons.requirements import Requirement, enforce, finite, nonnegative
+
+
+class _Fitted(NamedTuple):
+    eta: Array
+    variance: Array
+    residual: Array
+
+
+class GLM(Loss):
+    """`L_n(θ, b) = Σᵢ wᵢ [A(ηᵢ) − yᵢ ηᵢ] / Σᵢ wᵢ`, with `η = Xθ + b + offset`.
+
+    Args:
+        X: the design, `(n, p)`, in any units. Its dtype is the dtype of the fit.
+        y: the responses, `(n,)`, within the family's support.
+        family: gives A; `Gaussian()` by default.
+        intercept: whether to fit b, which is never penalized.
+        weights: non-negative sample weights, `(n,)`; only their ratios matter.
+        offset: a known part of η, `(n,)`, such as the log of an exposure.
+
+    >>> loss = losses.GLM([[1.0], [2.0]], [1.0, 3.0], families.Gaussian())
+    >>> float(loss(jnp.array([1.0])))
+    -2.25
+    """
+
+    design: Design  #: X, less `center`.
+    center: Array | None  #: With an intercept, the column means, whose size would cost digits.
+    y: Array
+    family: Family
+    weights: Array  #: They sum to 1.
+    offset: Array | None
+
+    has_columns = True
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        family: Family | None = None,
+        *,
+        intercept: bool = False,
+        weights: Any = None,
+        offset: Any = None,
+    ) -> None:
+        family = Gaussian() if family is None else family
+        if not isinstance(family, Family):
+            raise ValueError(f"family must be an instance such as families.Poisson(), not {family!r}")
+        X = as_numeric(X, "X")
+        if X.ndim != 2 or X.size == 0:
+            raise ValueError(f"X must have shape (samples, features), not {X.shape}")
+        y = _per_sample(y, "y", X)
+        weights = np.ones(len(X)) if weights is None else _per_sample(weights, "weights", X)
+        offset = None if offset is None else _per_sample(offset, "offset", X)
+        enforce(finite("X", X))
+        for requirement in _requirements(y, family, weights, offset, intercept):
+            enforce(requirement)
+
+        dtype = float_dtype(X, y)
+        weights = weights.astype(float) / abs(weights.astype(float).sum())
+        center = None
+        if intercept:
+            center = _column_means(X, weights, dtype)
+            X = X - center
+        self._assign(
+            design=DenseDesign(to_device(X, dtype, "X")),
+            center=None if center is None else jnp.asarray(center),
+            y=to_device(y, dtype, "y"),
+            family=family,
+            weights=jnp.asarray(weights.astype(dtype)),
+            offset=None if offset is None else to_device(offset, dtype, "offset"),
+        )
+
+    def __call__(self, params: Any, intercept: Any = None) -> Array:
+        params = jnp.asarray(params, self.y.dtype)
+        if params.shape != self.design.shape[1:]:
+            raise ValueError(f"params must have shape {self.design.shape[1:]}, not {params.shape}")
+        if intercept is None and self.intercept:
+            raise ValueError("this loss has an intercept: call it as loss(params, intercept)")
+        shift = jnp.asarray(0 if intercept is None else intercept, params.dtype)
+        eta = self._counted(self._predictor(params) + (shift + self._center_effect(params)))
+        return inner(self.weights, self.family.log_partition(eta) - self.y * eta)
+
+    @property
+    def intercept(self) -> bool:
+        return self.center is not None
+
+    @property
+    def quadratic(self) -> bool:
+        return self.family.concordance == 0
+
+    def with_response(self, y: Array) -> Self:
+        """The same model for other responses. Given `E y`, that is the expected loss."""
+        return self._replace(y=jnp.asarray(_per_sample(y, "y", self.design), self.y.dtype))
+
+    def requirements(self) -> Iterator[Requirement]:
+        return _requirements(self.y, self.family, self.weights, self.offset, self.intercept)
+
+    def start(self) -> Array:
+        return jnp.zeros(self.design.shape[1], self.y.dtype)
+
+    def evaluate(self, params: Array) -> Point:
+        eta = self._predictor(params)
+        shift = jnp.zeros((), eta.dtype)
+        if self.intercept:
+            shift = best_intercept(self.family, eta, self.y, self.weights)
+        eta = self._counted(eta + shift)
+        variance, residual = self.family.variance(eta), self.family.residual(eta, self.y)
+        if self.intercept:
+            # One more Newton step, too small to add to b, makes the residuals sum to zero.
+            residual -= variance * ratio(inner(self.weights, residual), inner(self.weights, variance))
+        value = inner(self.weights, self.family.fenchel_young(eta, self.y, 0.0))
+        rounding = 4 * machine_eps(eta) * (value + inner(self.weights, jnp.abs(residual * eta)))
+        gradient = self.design.rmatvec(self.weights * residual)
+        intercept = shift - self._center_effect(params)
+        return Point(params, intercept, value, rounding, gradient, _Fitted(eta, variance, residual))
+
+    def hessian(self, point: Point) -> WeightedGram:
+        # A constant, where it is one, lets lanes of a vmap over y share the Hessian.
+        variance = self.family.variance(jnp.zeros(())) if self.quadratic else point.cache.variance
+        return WeightedGram(self.design, self.weights * variance.astype(self.y.dtype), self.intercept)
+
+    def null_deviance(self, null: Point) -> Array:
+        # If the null model is exact, what is left of the deviance is rounding: no unit at all.
+        eta, variance, _ = null.cache
+        size = inner(self.weights * variance, eta**2)
+        exact = null.value <= size * (2 * machine_eps(eta)) ** 2
+        return jnp.where(exact, jnp.where(size > 0, size, 1), null.value)
+
+    def duality(self) -> Duality:
+        return _GLMDuality(self, root(self.design.column_squares(self.weights, self.start())))
+
+    def falls_forever(self, point: Point, direction: Array) -> Array:
+        # Along an exponential tail Newton's step stays near 1, however small the gradient is.
+        change = self._counted(self.hessian(point).predictor_change(direction))
+        low, high = self.family.support
+        outward = jnp.where(change < 0, self.y == low, self.y == high)
+        return jnp.any(jnp.abs(change) > 0.5) & jnp.all(outward | (jnp.abs(change) < 0.1))
+
+    def noise_map(self) -> NoiseMap:
+        low, high = self.family.support
+        return NoiseMap(WeightedGram(self.design, self.weights, self.intercept), high - low)
+
+    def deviation_gradient(self, expected: Loss) -> Array:
+        if not isinstance(expected, GLM) or expected.design.shape != self.design.shape:
+            raise ValueError("the expected loss must be a GLM with the same design and y = E y")
+        noise = self.y - expected.y
+        if self.intercept:
+            noise -= inner(self.weights, noise)
+        return self.design.rmatvec(self.weights * noise)
+
+    def growth(self, theta_star: Array) -> tuple[Array, Array]:
+        n, p = self.design.shape
+        if p > n:
+            return super().growth(theta_star)
+        hessian = self.hessian(self.evaluate(theta_star)).dense()
+        # Work on the correlation matrix, so that the units of a column do not decide the rank.
+        scale = ratio(jnp.ones_like(theta_star), root(jnp.diagonal(hessian)))
+        values, vectors = jnp.linalg.eigh(scale * hessian * scale[:, None])
+        values -= (p + n**0.5) * machine_eps(values) * values[-1]
+        inverse = matmul(vectors / values, vectors.T) * scale * scale[:, None]
+        if self.quadratic:
+            nu, reach = 1 / jnp.diagonal(inverse).max(), jnp.zeros((), values.dtype)
+        else:
+            nu = 1 / jnp.linalg.eigvalsh(inverse)[-1]
+            reach = self._counted(jnp.linalg.norm(self.design.dense(), axis=1)).max()
+        return jnp.where(values[0] > 0, nu, 0), self.family.concordance * reach
+
+    def _predictor(self, params: Array) -> Array:
+        eta = self.design.matvec(params)
+        return eta if self.offset is None else eta + self.offset
+
+    def _center_effect(self, params: Array) -> Array | float:
+        return 0.0 if self.center is None else inner(self.center, params)
+
+    def _counted(self, values: Array) -> Array:
+        """A sample of weight zero must not overflow, since 0 · ∞ is NaN."""
+        return jnp.where(self.weights > 0, values, 0)
+
+
+class _GLMDuality(Duality, Node):
+    loss: GLM
+    column_norms: Array
+
+    def dual_point(self, point: Point, direction: Array | None) -> DualPoint:
+        loss, gradient, residual = self.loss, point.gradient, point.cache.residual
+        if direction is not None:
+            residual += point.cache.variance * loss.hessian(point).predictor_change(direction)
+            gradient = loss.design.rmatvec(loss.weights * residual)
+        size = root(inner(loss.weights, residual**2))
+        rounding = machine_eps(gradient) * self.column_norms * size
+        # A sum of n terms drifts by about sqrt(n) roundings when the rows are sorted.
+        return DualPoint(residual, gradient, rounding, rounding * (2 + len(residual) ** 0.5 / 4))
+
+    def fenchel_young(self, point: Point, residual: Array) -> Array:
+        loss, (eta, variance, _) = self.loss, point.cache
+        terms = inner(loss.weights, loss._counted(loss.family.fenchel_young(eta, loss.y, residual)))
+        # η is known only to the rounding of its terms, and the divergence is locally a square.
+        sizes = self.column_norms if loss.center is None else self.column_norms + jnp.abs(loss.center)
+        eta_size = jnp.abs(eta) + inner(sizes, jnp.abs(point.params)) + (not loss.quadratic)
+        blur = inner(loss.weights * variance, (machine_eps(eta) * eta_size) ** 2)
+        return (root(jnp.maximum(terms, 0)) + root(blur)) ** 2
+
+
+def _per_sample(values: Any, name: str, X: Numeric | Design) -> Numeric:
+    array = as_numeric(values, name)
+    if array.shape != X.shape[:1]:
+        raise ValueError(
+            f"{name} must have shape {X.shape[:1]}, one entry per row of X, not {array.shape}"
+        )
+    return array
+
+
+def _column_means(X: Numeric, weights: Numeric, dtype: np.dtype) -> Numeric:
+    # NumPy data is centered in its own precision, before any rounding to float32.
+    precise = X.dtype if isinstance(X, np.ndarray) and X.dtype == np.float64 else dtype
+    return (weights.astype(precise) @ X.astype(precise, copy=False)).astype(dtype)
+
+
+def _requirements(
+    y: Numeric, family: Family, weights: Numeric, offset: Numeric | None, intercept: bool
+) -> Iterator[Requirement]:
+    low, high = family.support
+    yield finite("y", y)
+    within = f"lie in [{low:g}, {high:g}] for the {type(family).__name__} family"
+    yield Requirement("y", within, y, (y >= low) & (y <= high))
+    yield nonnegative("weights", weights)
+    yield Requirement("the sum of weights", "be positive", weights.sum(), weights.sum() > 0)
+    if offset is not None:
+        yield finite("offset", offset)
+    if intercept:
+        for edge in filter(np.isfinite, family.support):
+            must = "take more than one value or class, or the intercept is infinite"
+            yield Requirement("y", must, f"always {edge:g}", ((y != edge) & (weights > 0)).any())

@@ -1,0 +1,104 @@
+"""Generalized linear models with a known θ*."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcons import losses
+from jaxcons.arrays import Numeric, as_numeric, as_parameter, float_dtype, matmul
+from jaxcons.families import Family, Gaussian
+from jaxcons.noise import Noise
+from jaxcons.populations.base import Population
+from jaxcons.pytree import static
+from jaxcons.requirements import enforce, finite, positive
+
+#: Designs with independent entries of mean 0 and variance 1.
+DESIGNS: dict[str, Callable[..., Array]] = {
+    "rademacher": jax.random.rademacher,
+    "gaussian": jax.random.normal,
+}
+
+
+class GLM(Population):
+    """Independent `yᵢ` from the family with mean `A′(xᵢᵀθ*)`, given a fixed design.
+
+    Args:
+        theta_star: the true coefficients, `(p,)`. Their dtype is the dtype of the trials.
+        family: `Gaussian()` by default.
+        design: `"rademacher"` for ±1 entries, `"gaussian"`, an array whose first n rows are
+            used, or a function `(key, (n, p)) -> X`.
+        sigma: the standard deviation of Gaussian noise. Other families have none to set.
+
+    >>> population = populations.GLM([1.0, 0.0], families.Gaussian(), sigma=0.5)
+    >>> population.noise(population.expected_loss(jax.random.key(0), n=10))
+    SubGaussian(sigma=0.5)
+    """
+
+    family: Family
+    sigma: Numeric
+    rows: Numeric | None
+    design: str | Callable[..., Array] | None = static()
+
+    def __init__(
+        self,
+        theta_star: Any,
+        family: Family | None = None,
+        design: Any = "rademacher",
+        sigma: Any = 1.0,
+    ) -> None:
+        theta_star, sigma = as_numeric(theta_star, "theta_star"), as_parameter(sigma, "sigma")
+        if theta_star.ndim != 1 or theta_star.size == 0:
+            raise ValueError(f"theta_star must be a non-empty vector, not of shape {theta_star.shape}")
+        if sigma.ndim:
+            raise ValueError(f"sigma must be one number, not of shape {sigma.shape}")
+        enforce(finite("theta_star", theta_star), positive("sigma", sigma))
+        if isinstance(design, str) and design not in DESIGNS:
+            raise ValueError(f"design must be one of {list(DESIGNS)}, an array or a function, not {design!r}")
+        is_recipe = isinstance(design, str) or callable(design)
+        self._assign(
+            theta_star=theta_star,
+            family=Gaussian() if family is None else family,
+            sigma=sigma,
+            rows=None if is_recipe else as_numeric(design, "design"),
+            design=design if is_recipe else None,
+        )
+
+    def expected_loss(self, key: Array, n: int) -> losses.GLM:
+        shape, dtype = (n, len(self.theta_star)), float_dtype(self.theta_star)
+        if self.rows is not None:
+            X = self.rows[:n]
+        elif isinstance(self.design, str):
+            X = DESIGNS[self.design](key, shape, dtype=dtype)
+        else:
+            assert self.design is not None
+            X = self.design(key, shape)
+        if X.shape != shape:
+            raise ValueError(f"the design gives shape {X.shape}, but n and theta_star ask for {shape}")
+        return self._expected(jnp.asarray(X, dtype))
+
+    def draw(self, key: Array, expected: losses.Loss) -> losses.GLM:
+        assert isinstance(expected, losses.GLM)
+        sigma = jnp.asarray(self.sigma, expected.y.dtype)
+        return expected.with_response(self.family.sample(key, expected.y, sigma))
+
+    def noise(self, expected: losses.Loss) -> Noise:
+        assert isinstance(expected, losses.GLM)
+        return self.family.noise_model(expected.y, jnp.asarray(self.sigma))
+
+    def reduce(self, expected: losses.Loss) -> tuple[Population, losses.Loss]:
+        assert isinstance(expected, losses.GLM)
+        n, p = expected.design.shape
+        if type(self.family) is not Gaussian or n <= p:
+            return self, expected
+        # With X = QR, Qᵀe is again white Gaussian noise, so p rows carry all that n do.
+        shrink = (p / n) ** 0.5
+        triangle = jnp.linalg.qr(expected.design.dense(), mode="r")
+        return self._replace(sigma=self.sigma * shrink), self._expected(triangle * shrink)
+
+    def _expected(self, X: Array) -> losses.GLM:
+        mean = self.family.mean(matmul(X, jnp.asarray(self.theta_star, X.dtype)))
+        enforce(finite("design", X), finite("the mean response at theta_star", mean))
+        return losses.GLM(X, mean, self.family)

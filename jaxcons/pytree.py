@@ -1,0 +1,60 @@
+"""The base class that makes losses, regularizers and results into JAX pytrees."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any, Self, dataclass_transform
+
+import jax
+import numpy as np
+
+
+def static(**options: Any) -> Any:
+    """Declare a field that is part of the tree's structure: a new value recompiles."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
+class Node:
+    """Turns each subclass into a frozen dataclass and a pytree of its fields.
+
+    JAX rebuilds trees from tracers and placeholders, so rebuilding skips `__init__`,
+    which is then free to convert and validate.
+    """
+
+    def __init_subclass__(cls) -> None:
+        declares_fields = bool(cls.__annotations__)
+        dataclasses.dataclass(frozen=True, eq=False, repr=False, init=declares_fields)(cls)
+        fields = dataclasses.fields(cls)  # type: ignore[arg-type]
+        leaves = [field.name for field in fields if not field.metadata.get("static")]
+        statics = [field.name for field in fields if field.metadata.get("static")]
+
+        def flatten(node: Node) -> tuple[list[Any], tuple[Any, ...]]:
+            children = [(jax.tree_util.GetAttrKey(name), getattr(node, name)) for name in leaves]
+            return children, tuple(getattr(node, name) for name in statics)
+
+        def unflatten(structure: tuple[Any, ...], children: Iterable[Any]) -> Node:
+            node = object.__new__(cls)
+            vars(node).update(zip(leaves + statics, (*children, *structure), strict=True))
+            return node
+
+        jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
+
+    def _assign(self, **fields: Any) -> None:
+        """Set fields from inside a constructor."""
+        vars(self).update(fields)
+
+    def _replace(self, **fields: Any) -> Self:
+        """Copy with some fields changed, without converting or validating them."""
+        node = object.__new__(type(self))
+        vars(node).update(vars(self), **fields)
+        return node
+
+    def __repr__(self) -> str:
+        shown = (f"{name}={_brief(value)}" for name, value in vars(self).items() if value is not None)
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, np.ndarray | jax.Array):
+        return f"{value.dtype}{list(value.shape)}" if value.ndim else str(value)
+    return repr(value)

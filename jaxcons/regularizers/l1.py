@@ -1,0 +1,65 @@
+"""The weighted l1 norm."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxcons.arrays import Numeric, as_float, as_parameter, soft_threshold
+from jaxcons.regularizers.base import Blocks, Norm
+from jaxcons.regularizers.separable import Separable, level
+from jaxcons.requirements import Requirement, enforce, nonnegative
+
+
+class L1(Norm, Separable):
+    """The lasso, `R(θ) = Σⱼ wⱼ |θⱼ|`. A weight of 0 leaves its coordinate unpenalized.
+
+    >>> float(reg.L1(weights=[1, 2])([3.0, -1.0]))
+    5.0
+    >>> print(reg.L1().prox([3.0, -0.5], 1.0))
+    [2. 0.]
+    """
+
+    weights: Numeric | None
+
+    def __init__(self, weights: Any = None) -> None:
+        self._assign(weights=None if weights is None else as_parameter(weights, "weights"))
+        enforce(*self.requirements())
+
+    def requirements(self) -> Iterator[Requirement]:
+        if self.weights is not None:
+            yield nonnegative("weights", self.weights)
+
+    def __call__(self, params: ArrayLike) -> Array:
+        params = as_float(params)
+        # Not abs, whose derivative at 0 is 1: the subgradient to report there is 0.
+        return jnp.sum(self._weights(params) * jnp.sign(params) * params)
+
+    def prox(self, v: ArrayLike, step: ArrayLike) -> Array:
+        v = as_float(v)
+        return soft_threshold(v, jnp.asarray(step, v.dtype) * self._weights(v))
+
+    def dual(self, w: ArrayLike) -> Array:
+        return self.block_levels(as_float(w)).max()
+
+    def block_levels(self, z: Array) -> Array:
+        return level(jnp.abs(z), self._weights(z))
+
+    def free(self, params: Array) -> Array | None:
+        return None if self.weights is None else self._weights(params) == 0
+
+    def restrict(self, indices: Array) -> Self:
+        if self.weights is None or self.weights.ndim == 0:
+            return self
+        return self._replace(weights=jnp.asarray(self.weights)[indices])
+
+    def blocks(self, params: Array) -> list[Blocks]:
+        return [Blocks(jnp.arange(params.size)[:, None], self._weights(params).ravel())]
+
+    def _weights(self, params: Array) -> Array:
+        weights = jnp.asarray(1 if self.weights is None else self.weights, params.dtype)
+        if weights.shape not in ((), params.shape):
+            raise ValueError(f"L1 has weights of shape {weights.shape} for parameters of shape {params.shape}")
+        return jnp.broadcast_to(weights, params.shape)

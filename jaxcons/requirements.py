@@ -1,0 +1,51 @@
+"""Conditions on input, written once: an error in a plain call, a flag under a transform."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcons.arrays import Numeric, is_traced
+
+
+class Requirement(NamedTuple):
+    """Reads "`name` must `must`", and `holds` says so for each entry of `values`."""
+
+    name: str
+    must: str
+    values: Any
+    holds: Any
+
+
+def finite(name: str, values: Numeric) -> Requirement:
+    holds = np.isfinite(values) if isinstance(values, np.ndarray) else jnp.isfinite(values)
+    return Requirement(name, "be finite, with no NaN or infinity", values, holds)
+
+
+def nonnegative(name: str, values: Numeric) -> Requirement:
+    return Requirement(name, "be finite and non-negative", values, (values >= 0) & (values < np.inf))
+
+
+def positive(name: str, values: Numeric) -> Requirement:
+    return Requirement(name, "be finite and positive", values, (values > 0) & (values < np.inf))
+
+
+def probability(name: str, values: Numeric) -> Requirement:
+    return Requirement(name, "lie strictly between 0 and 1", values, (values > 0) & (values < 1))
+
+
+def enforce(*requirements: Requirement) -> None:
+    """Raise a ValueError that names the first offending entry. Traced values pass."""
+    for name, must, values, holds in requirements:
+        if is_traced(holds) or np.all(holds):
+            continue
+        index = tuple(int(i) for i in np.unravel_index(np.argmin(holds), np.shape(holds)))
+        entry = f"{name}{list(index)}" if index else "it"
+        raise ValueError(f"{name} must {must}, but {entry} is {np.asarray(values)[index]}")
+
+
+def satisfied(requirements: Iterable[Requirement]) -> Array:
+    """Whether all hold, as a value that compiled code can use."""
+    return jnp.array([jnp.all(requirement.holds) for requirement in requirements], bool).all()

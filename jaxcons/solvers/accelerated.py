@@ -1,0 +1,104 @@
+"""Accelerated proximal gradient descent, which every step of the solver is built on."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcons.arrays import inner, ratio, varying_like
+from jaxcons.regularizers import Regularizer
+from jaxcons.solvers.control import select
+from jaxcons.solvers.problem import step_metric
+
+# Curvature along the path is often far below its maximum, so accepted steps lengthen.
+_GROWTH = 1.05
+
+
+class Effort(NamedTuple):
+    """When to hand back to the loop."""
+
+    reduction: Array  #: The factor by which the residual must fall.
+    max_steps: Array
+    min_steps: int = 0  #: Steps so cheap that they are taken even after that fall.
+
+
+class Proposal(NamedTuple):
+    """Where a step would go, and what it cost."""
+
+    params: Array
+    steps: Array
+    needs_newton: Array  #: It ran out of steps, which is a sign of ill-conditioning.
+
+
+class _Iterate(NamedTuple):
+    params: Array
+    gradient: Array
+
+
+class _State(NamedTuple):
+    current: _Iterate
+    previous: _Iterate
+    rate: Array
+    target: Array  #: The squared residual to reach; negative until the first step sets it.
+    reached: Array
+    steps: Array
+
+
+def accelerate(
+    gradient_at: Callable[[Array], Array],
+    regularizer: Regularizer,
+    lam: Array,
+    params: Array,
+    gradient: Array,
+    diagonal: Array,
+    effort: Effort,
+    *,
+    affine: bool,
+) -> Proposal:
+    """Greedy FISTA from `params`, with each coordinate's step scaled by `diagonal`.
+
+    Momentum is full, and restarts when it points uphill. A step is rejected and shortened if
+    it meets more curvature than its length allows, or a value that is not finite.
+    If the gradient is `affine` in θ, it is extrapolated along with θ, which halves the work.
+    """
+    metric = step_metric(regularizer, diagonal)
+    unit_step = ratio(jnp.ones_like(metric), metric)
+
+    def advance(state: _State) -> _State:
+        current, previous = state.current, state.previous
+        ahead = 2 * current.params - previous.params
+        slope = 2 * current.gradient - previous.gradient if affine else gradient_at(ahead)
+        step = state.rate * unit_step
+        landed = regularizer.prox(ahead - step * slope, lam * step)
+        trial = _Iterate(landed, gradient_at(landed))
+
+        move = landed - ahead
+        length, bend = inner(metric * move, move), inner(trial.gradient - slope, move)
+        finite = jnp.isfinite(bend)
+        accepted = finite & (state.rate * bend <= length)
+        uphill = inner(metric * move, landed - current.params) < 0
+        shorter = jnp.where(finite, jnp.clip(length / (bend * state.rate), 0.1, 0.7), 0.1)
+
+        residual = length / state.rate**2
+        target = jnp.where(accepted & (state.target < 0), effort.reduction**2 * residual, state.target)
+        enough = jnp.where(state.steps < effort.min_steps, 1e-6 * target, target)
+        updated = select(accepted, trial, current)
+        restart = jnp.where(accepted, uphill, ~finite)
+        return _State(
+            current=updated,
+            previous=select(restart, updated, select(accepted, current, previous)),
+            rate=state.rate * jnp.where(accepted, _GROWTH, shorter),
+            target=target,
+            reached=accepted & (residual <= enough),
+            steps=state.steps + 1,
+        )
+
+    start, one = _Iterate(params, gradient), jnp.ones((), params.dtype)
+    first = _State(start, start, one, -one, jnp.array(False), jnp.zeros_like(effort.max_steps))
+    end = lax.while_loop(
+        lambda state: ~state.reached & (state.steps < effort.max_steps),
+        advance,
+        varying_like(first, params),
+    )
+    return Proposal(end.current.params, end.steps, ~end.reached)

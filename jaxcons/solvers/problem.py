@@ -1,0 +1,57 @@
+"""A loss and a regularizer, with all that can be worked out once for every λ."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcons.arrays import inner, ratio, root
+from jaxcons.hessians import Hessian
+from jaxcons.losses.base import Duality, Loss, Point
+from jaxcons.pytree import Node
+from jaxcons.regularizers import Regularizer, Separable
+
+
+class Problem(Node):
+    """The objective `L_n + λR`, for any λ."""
+
+    loss: Loss
+    regularizer: Regularizer
+    null: Point
+    null_deviance: Array
+    null_hessian: Hessian  #: For a quadratic loss, the Hessian everywhere.
+    null_diagonal: Array
+    duality: Duality | None
+
+    @classmethod
+    def build(cls, loss: Loss, regularizer: Regularizer) -> "Problem":
+        null = loss.evaluate(loss.start())
+        hessian = loss.hessian(null)
+        model = hessian.model(may_copy=False) if loss.quadratic else hessian
+        deviance = loss.null_deviance(null)
+        return cls(loss, regularizer, null, deviance, model, hessian.diagonal(), loss.duality())
+
+    def objective(self, point: Point, lam: Array) -> Array:
+        """`L_n + λR`, less a constant."""
+        return point.value + lam * self.regularizer(point.params)
+
+    def hessian(self, point: Point) -> Hessian:
+        return self.null_hessian if self.loss.quadratic else self.loss.hessian(point)
+
+    def diagonal(self, point: Point) -> Array:
+        return self.null_diagonal if self.loss.quadratic else self.hessian(point).diagonal()
+
+    def free(self, lam: Array) -> Array:
+        """A mask of the coordinates that `λR` ignores."""
+        ignored = self.regularizer.free(self.null.params)
+        return jnp.broadcast_to(lam == 0, self.null.params.shape) | (False if ignored is None else ignored)
+
+    def residual(self, point: Point, lam: Array) -> Array:
+        """The length of one proximal gradient step, free of the units of X and of y."""
+        metric = step_metric(self.regularizer, self.null_diagonal)
+        step = ratio(jnp.ones_like(metric), metric)
+        move = self.regularizer.prox(point.params - step * point.gradient, lam * step) - point.params
+        return root(inner(metric * move, move) / (2 * self.null_deviance))
+
+
+def step_metric(regularizer: Regularizer, diagonal: Array) -> Array:
+    """The curvature that steps are scaled by: per coordinate, where the prox allows it."""
+    return diagonal if isinstance(regularizer, Separable) else diagonal.max()

@@ -1,0 +1,74 @@
+"""Theorems 1 to 3. Each holds outright whenever the deviation is at most ε."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcons.arrays import as_float, as_parameter
+from jaxcons.losses import Loss
+from jaxcons.regularizers import Regularizer
+from jaxcons.requirements import Requirement, enforce, nonnegative
+from jaxcons.theory.rates import scale_of
+
+
+class Bounds(NamedTuple):
+    """What the theorems promise of a fit. An infinite bound promises nothing."""
+
+    loss: Array  #: Theorem 1: `L(θ̂) − L(θ*)` is at most this.
+    error: Array  #: Theorem 2: `‖θ̂ − θ*‖∞` is at most this, the paper's τ.
+    signs: Array  #: Theorem 3: whether `threshold(θ̂, τ)` is sure to have the signs of θ*.
+
+
+def bounds(
+    expected_loss: Loss,
+    regularizer: Regularizer,
+    theta_star: Any,
+    eps: Any,
+    alpha: Any = 1.0,
+    gap: Any = 0.0,
+) -> Bounds:
+    """The bounds on a fit at `λ = α ε` whose duality gap is ξ. ε, α and ξ broadcast.
+
+        Theorem 1:  L(θ̂) − L(θ*) ≤ G = ε (α R(θ*) + c(θ*) + κ) + ξ
+        Theorem 2:  ‖θ̂ − θ*‖∞ ≤ τ = b†(G),  where b(z) = ν z² / (2 + D z)
+        Theorem 3:  thresholding at τ gives the signs of θ* if no nonzero |θ*ⱼ| is 2τ or less
+
+    θ* must minimize `expected_loss`, from which ν and D come. Both bounds are infinite if
+    α < 1, and τ also if the design has less than full column rank. With an intercept, the
+    loss must be Gaussian, and L is taken at its best intercept.
+
+    >>> expected = losses.GLM([[1.0], [-1.0]], [1.0, -1.0])
+    >>> loss, error, signs = jc.bounds(expected, reg.L1(), [1.0], eps=0.01)
+    >>> print(f"{loss:.3f} {error:.3f} {signs}")
+    0.020 0.200 True
+    """
+    if expected_loss.intercept and not expected_loss.quadratic:
+        raise ValueError(
+            "an unpenalized intercept breaks Assumption B unless the loss is Gaussian; "
+            "fit it as a penalized column of ones to keep the theorems"
+        )
+    eps, alpha, gap = map(as_parameter, (eps, alpha, gap), ("eps", "alpha", "gap"))
+    enforce(nonnegative("eps", eps), nonnegative("alpha", alpha), Requirement("gap", "be non-negative", gap, gap >= 0))
+    start = expected_loss.start()
+    theta_star, eps, alpha, gap = (jnp.asarray(x, start.dtype) for x in (theta_star, eps, alpha, gap))
+    if theta_star.shape != start.shape:
+        raise ValueError(f"theta_star must have shape {start.shape}, not {theta_star.shape}")
+
+    size = alpha * regularizer(theta_star) + scale_of(regularizer)(theta_star) + regularizer.kappa
+    excess = jnp.where(alpha >= 1, eps * size + gap, jnp.inf)
+    nu, reach = expected_loss.growth(theta_star)
+    tau = (reach * excess + jnp.sqrt((reach * excess) ** 2 + 8 * nu * excess)) / (2 * nu)
+    tau = jnp.where((nu > 0) & (excess < jnp.inf), tau, jnp.inf)
+    weakest = jnp.min(jnp.abs(theta_star), where=theta_star != 0, initial=jnp.inf)
+    return Bounds(excess, tau, weakest > 2 * tau)
+
+
+def threshold(theta: Any, tau: Any) -> Array:
+    """Theorem 3's estimate: keep the entries with `|θⱼ| > τ` and zero the others.
+
+    >>> print(jc.threshold([0.5, -0.25, -1.0], 0.25))
+    [ 0.5  0.  -1. ]
+    """
+    theta = as_float(theta)
+    return jnp.where(jnp.abs(theta) <= jnp.asarray(tau), 0, theta)
