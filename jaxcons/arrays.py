@@ -17,6 +17,13 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def on_host(values: Numeric) -> Numeric:
+    """A NumPy view of a JAX array in main memory: checking that compiles nothing."""
+    if isinstance(values, jax.Array) and not is_traced(values) and jax.default_backend() == "cpu":
+        return np.asarray(values)
+    return values
+
+
 def as_numeric(values: Any, name: str) -> Numeric:
     """A JAX array as it is, and anything else as a real NumPy array."""
     if isinstance(values, jax.Array):
@@ -32,7 +39,9 @@ def as_numeric(values: Any, name: str) -> Numeric:
                 array = np.asarray(values, dtype=float)
         except (TypeError, ValueError) as error:
             kind = type(values).__name__
-            raise ValueError(f"{name} must be a dense array of numbers; got {kind}: {error}") from None
+            raise ValueError(
+                f"{name} must be a dense array of numbers; got {kind}: {error}"
+            ) from None
     if array.dtype.kind in "cmM":
         raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
     return array
@@ -40,13 +49,15 @@ def as_numeric(values: Any, name: str) -> Numeric:
 
 def as_parameter(values: Any, name: str) -> Numeric:
     """A continuous setting as a leaf. `1`, `1.0` and `np.float32(1)` compile alike."""
-    array = as_numeric(values, name)
+    array = on_host(as_numeric(values, name))
     return array if isinstance(array, jax.Array) else array.astype(float)
 
 
 def float_dtype(*arrays: Numeric) -> np.dtype:
     """The precision of the first floating array: float32, or float64 where JAX allows it."""
-    dtype = next((a.dtype for a in arrays if jnp.issubdtype(a.dtype, jnp.floating)), np.dtype(float))
+    dtype = next(
+        (a.dtype for a in arrays if jnp.issubdtype(a.dtype, jnp.floating)), np.dtype(float)
+    )
     return jax.dtypes.canonicalize_dtype(np.float64 if dtype.itemsize > 4 else np.float32)
 
 
@@ -97,7 +108,7 @@ def matmul(a: Array, b: Array) -> Array:
 
 def inner(a: Array, b: Array) -> Array:
     """The sum of `a * b` over all entries."""
-    return matmul(a.ravel(), b.ravel())
+    return jnp.sum(a * b)
 
 
 def ratio(numerator: Array, denominator: Array, at_zero: float = 0.0) -> Array:

@@ -16,7 +16,12 @@ from jaxcons import families, noise, populations
 from jaxcons import regularizers as reg
 from jaxcons.populations.glm import DESIGNS
 
-_FAMILIES = {"gaussian": families.Gaussian, "bernoulli": families.Bernoulli, "logistic": families.Bernoulli, "poisson": families.Poisson}
+_FAMILIES = {
+    "gaussian": families.Gaussian,
+    "bernoulli": families.Bernoulli,
+    "logistic": families.Bernoulli,
+    "poisson": families.Poisson,
+}
 _REGULARIZERS: dict[str, Callable[[argparse.Namespace], jc.Regularizer]] = {
     "l1": lambda _: reg.L1(),
     "group": lambda options: reg.Group.from_labels(np.arange(options.p) // options.group_size),
@@ -44,7 +49,9 @@ def _sweep(options: argparse.Namespace) -> int:
     if not 0 <= options.sparsity <= options.p:
         raise ValueError(f"--sparsity must lie between 0 and --p, which is {options.p}")
     if not gaussian and options.sigma != 1:
-        raise ValueError(f"--sigma is for --loss gaussian; the mean sets the noise of {options.loss}")
+        raise ValueError(
+            f"--sigma is for --loss gaussian; the mean sets the noise of {options.loss}"
+        )
     folder = _output_folder(options.out, options.overwrite)
     theta_star = np.where(np.arange(options.p) < options.sparsity, options.signal, 0.0)
     result = jc.sweep(
@@ -100,7 +107,9 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="jaxcons", description=jc.__doc__)
     parser.add_argument("--version", action="version", version=jc.__version__)
     about = "Fit simulated GLMs over n and alpha, and check the results against the theory."
-    sweep = parser.add_subparsers(required=True, dest="command").add_parser("sweep", help=about, description=about)
+    sweep = parser.add_subparsers(required=True, dest="command").add_parser(
+        "sweep", help=about, description=about
+    )
 
     def option(name: str, default: object, text: str, **settings: object) -> None:
         shown = text if default is None else f"{text} (default: %(default)s)"
@@ -115,14 +124,22 @@ def _parser() -> argparse.ArgumentParser:
     option("--signal", 1.0, "their size", type=float)
     option("--sigma", 1.0, "standard deviation of Gaussian noise", type=float)
     option("--design", "rademacher", "the law of the features", choices=DESIGNS)
-    option("--n", None, f"sample sizes (default: {_GAUSSIAN_NS} for gaussian, else {_OTHER_NS})", type=float, nargs="+")
+    option(
+        "--n",
+        None,
+        f"sample sizes (default: {_GAUSSIAN_NS} for gaussian, else {_OTHER_NS})",
+        type=float,
+        nargs="+",
+    )
     option("--alpha", [1, 2, 4], "multiples of eps to use as lambda", type=float, nargs="+")
     option("--trials", 1000, "draws for each sample size", type=_positive_integer)
     option("--delta", 0.05, "probability with which the rate may fail", type=float)
     option("--rate", "tightest", "which proved rate to test", choices=["tightest", "paper"])
     option("--assumed-sigma", None, "test the sub-Gaussian rate for this sigma instead", type=float)
     option("--seed", 0, "fixes the designs and the noise", type=int)
-    option("--out", None, "output folder (default: the first free sweep-1, sweep-2, ...)", type=Path)
+    option(
+        "--out", None, "output folder (default: the first free sweep-1, sweep-2, ...)", type=Path
+    )
     option("--overwrite", None, "replace a result that is already in --out", action="store_true")
     option("--quiet", None, "show no progress bar", action="store_true")
     return parser

@@ -126,4 +126,6 @@ class _SinglePrecision(Hessian, Node):
 
 
 def _single(gram: WeightedGram) -> WeightedGram:
-    return jax.tree.map(lambda leaf: leaf.astype(jnp.float32) if leaf.dtype == jnp.float64 else leaf, gram)
+    return jax.tree.map(
+        lambda leaf: leaf.astype(jnp.float32) if leaf.dtype == jnp.float64 else leaf, gram
+    )

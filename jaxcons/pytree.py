@@ -50,7 +50,9 @@ class Node:
         return node
 
     def __repr__(self) -> str:
-        shown = (f"{name}={_brief(value)}" for name, value in vars(self).items() if value is not None)
+        shown = (
+            f"{name}={_brief(value)}" for name, value in vars(self).items() if value is not None
+        )
         return f"{type(self).__name__}({', '.join(shown)})"
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcons.arrays import Numeric, is_traced
+from jaxcons.arrays import Numeric, is_traced, on_host
 
 
 class Requirement(NamedTuple):
@@ -20,12 +20,15 @@ class Requirement(NamedTuple):
 
 
 def finite(name: str, values: Numeric) -> Requirement:
+    values = on_host(values)
     holds = np.isfinite(values) if isinstance(values, np.ndarray) else jnp.isfinite(values)
     return Requirement(name, "be finite, with no NaN or infinity", values, holds)
 
 
 def nonnegative(name: str, values: Numeric) -> Requirement:
-    return Requirement(name, "be finite and non-negative", values, (values >= 0) & (values < np.inf))
+    return Requirement(
+        name, "be finite and non-negative", values, (values >= 0) & (values < np.inf)
+    )
 
 
 def positive(name: str, values: Numeric) -> Requirement:

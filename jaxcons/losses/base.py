@@ -45,8 +45,8 @@ class Duality(ABC):
         """`∇f` at θ, or its linear prediction at `θ + direction`."""
 
     @abstractmethod
-    def fenchel_young(self, point: Point, residual: Array) -> Array:
-        """An upper bound on `f(Xθ) + f*(u) − <u, Xθ>`, rounding included."""
+    def fenchel_young(self, point: Point, residual: Array | None) -> Array:
+        """An upper bound on `f(Xθ) + f*(u) − <u, Xθ>`, rounding included. None means u = 0."""
 
 
 class NoiseMap(NamedTuple):

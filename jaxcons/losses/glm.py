@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -14,6 +15,7 @@ from jaxcons.arrays import (
     inner,
     machine_eps,
     matmul,
+    on_host,
     ratio,
     root,
     to_device,
@@ -70,7 +72,9 @@ class GLM(Loss):
     ) -> None:
         family = Gaussian() if family is None else family
         if not isinstance(family, Family):
-            raise ValueError(f"family must be an instance such as families.Poisson(), not {family!r}")
+            raise ValueError(
+                f"family must be an instance such as families.Poisson(), not {family!r}"
+            )
         X = as_numeric(X, "X")
         if X.ndim != 2 or X.size == 0:
             raise ValueError(f"X must have shape (samples, features), not {X.shape}")
@@ -92,7 +96,7 @@ class GLM(Loss):
             center=None if center is None else jnp.asarray(center),
             y=to_device(y, dtype, "y"),
             family=family,
-            weights=jnp.asarray(weights.astype(dtype)),
+            weights=jax.device_put(weights.astype(dtype)),
             offset=None if offset is None else to_device(offset, dtype, "offset"),
         )
 
@@ -133,7 +137,9 @@ class GLM(Loss):
         variance, residual = self.family.variance(eta), self.family.residual(eta, self.y)
         if self.intercept:
             # One more Newton step, too small to add to b, makes the residuals sum to zero.
-            residual -= variance * ratio(inner(self.weights, residual), inner(self.weights, variance))
+            residual -= variance * ratio(
+                inner(self.weights, residual), inner(self.weights, variance)
+            )
         value = inner(self.weights, self.family.fenchel_young(eta, self.y, 0.0))
         rounding = 4 * machine_eps(eta) * (value + inner(self.weights, jnp.abs(residual * eta)))
         gradient = self.design.rmatvec(self.weights * residual)
@@ -143,7 +149,9 @@ class GLM(Loss):
     def hessian(self, point: Point) -> WeightedGram:
         # A constant, where it is one, lets lanes of a vmap over y share the Hessian.
         variance = self.family.variance(jnp.zeros(())) if self.quadratic else point.cache.variance
-        return WeightedGram(self.design, self.weights * variance.astype(self.y.dtype), self.intercept)
+        return WeightedGram(
+            self.design, self.weights * variance.astype(self.y.dtype), self.intercept
+        )
 
     def null_deviance(self, null: Point) -> Array:
         # If the null model is exact, what is left of the deviance is rounding: no unit at all.
@@ -217,18 +225,24 @@ class _GLMDuality(Duality, Node):
         # A sum of n terms drifts by about sqrt(n) roundings when the rows are sorted.
         return DualPoint(residual, gradient, rounding, rounding * (2 + len(residual) ** 0.5 / 4))
 
-    def fenchel_young(self, point: Point, residual: Array) -> Array:
+    def fenchel_young(self, point: Point, residual: Array | None) -> Array:
         loss, (eta, variance, _) = self.loss, point.cache
-        terms = inner(loss.weights, loss._counted(loss.family.fenchel_young(eta, loss.y, residual)))
+        terms = point.value
+        if residual is not None:
+            terms = inner(
+                loss.weights, loss._counted(loss.family.fenchel_young(eta, loss.y, residual))
+            )
         # η is known only to the rounding of its terms, and the divergence is locally a square.
-        sizes = self.column_norms if loss.center is None else self.column_norms + jnp.abs(loss.center)
+        sizes = (
+            self.column_norms if loss.center is None else self.column_norms + jnp.abs(loss.center)
+        )
         eta_size = jnp.abs(eta) + inner(sizes, jnp.abs(point.params)) + (not loss.quadratic)
         blur = inner(loss.weights * variance, (machine_eps(eta) * eta_size) ** 2)
         return (root(jnp.maximum(terms, 0)) + root(blur)) ** 2
 
 
 def _per_sample(values: Any, name: str, X: Numeric | Design) -> Numeric:
-    array = as_numeric(values, name)
+    array = on_host(as_numeric(values, name))
     if array.shape != X.shape[:1]:
         raise ValueError(
             f"{name} must have shape {X.shape[:1]}, one entry per row of X, not {array.shape}"

@@ -39,17 +39,27 @@ def sweep_curves(table: Table, delta: float, swept: str) -> Figure:
         axes = grid.ravel()
         quantile = f"{1 - delta:g} quantile"
         _draw_rate(axes[0], table, quantile)
-        axes[0].set(title="(a) " * fitted + "Deviation (Assumption A)", ylabel=rf"$\varepsilon(n,\,\delta={delta:g})$")
+        axes[0].set(
+            title="(a) " * fitted + "Deviation (Assumption A)",
+            ylabel=rf"$\varepsilon(n,\,\delta={delta:g})$",
+        )
         if fitted:
             series = _series(table[swept][0], r"\alpha" if swept == "alpha" else r"\lambda")
             _draw_bounded(axes[1], table, "excess_loss", "loss_bound", series, quantile)
             axes[1].set(title="(b) Excess loss (Theorem 1)", ylabel=r"$L(\hat\theta)-L(\theta^*)$")
             _draw_bounded(axes[2], table, "error", "error_bound", series, quantile)
-            axes[2].set(title="(c) Error (Theorem 2)", ylabel=r"$\Vert\hat\theta-\theta^*\Vert_\infty$")
+            axes[2].set(
+                title="(c) Error (Theorem 2)", ylabel=r"$\Vert\hat\theta-\theta^*\Vert_\infty$"
+            )
             _draw_signs(axes[3], table, series)
-            axes[3].set(title="(d) Sign recovery (Theorem 3)", ylabel="share of trials with every sign right")
+            axes[3].set(
+                title="(d) Sign recovery (Theorem 3)",
+                ylabel="share of trials with every sign right",
+            )
             keys = [Line2D([], [], **style) for style in series]
-            figure.legend(handles=keys, loc="outside upper center", ncols=min(len(keys), 6), fontsize=10)
+            figure.legend(
+                handles=keys, loc="outside upper center", ncols=min(len(keys), 6), fontsize=10
+            )
         for ax in axes:
             ax.set(xscale="log", xlabel="sample size $n$")
             ax.grid(color="0.92", linewidth=0.6)
@@ -72,7 +82,9 @@ def _key(label: str, **style: Any) -> Line2D:
 def _draw_rate(ax: Axes, table: Table, quantile: str) -> None:
     n = table["n"][:, 0]
     ax.plot(n, table["eps_theory"][:, 0], color="#b2182b", label="theory", **_BOUND)
-    ax.plot(n, table["eps_empirical"][:, 0], color="0.15", marker="o", label=f"empirical, {quantile}")
+    ax.plot(
+        n, table["eps_empirical"][:, 0], color="0.15", marker="o", label=f"empirical, {quantile}"
+    )
     ax.set_yscale("log")
     ax.legend()
 
@@ -91,7 +103,9 @@ def _draw_bounded(
 
 def _draw_signs(ax: Axes, table: Table, series: list[dict[str, Any]]) -> None:
     for i, style in enumerate(series):
-        n, share, sure = (table[name][:, i] for name in ("n", "signs_recovered", "signs_guaranteed"))
+        n, share, sure = (
+            table[name][:, i] for name in ("n", "signs_recovered", "signs_guaranteed")
+        )
         ax.plot(n, table["plain_signs_recovered"][:, i], color=style["color"], **_PLAIN)
         ax.plot(n, share, **style, markerfacecolor="white")
         ax.plot(n[sure], share[sure], **style, linestyle="none", zorder=3)

@@ -51,12 +51,16 @@ class GLM(Population):
     ) -> None:
         theta_star, sigma = as_numeric(theta_star, "theta_star"), as_parameter(sigma, "sigma")
         if theta_star.ndim != 1 or theta_star.size == 0:
-            raise ValueError(f"theta_star must be a non-empty vector, not of shape {theta_star.shape}")
+            raise ValueError(
+                f"theta_star must be a non-empty vector, not of shape {theta_star.shape}"
+            )
         if sigma.ndim:
             raise ValueError(f"sigma must be one number, not of shape {sigma.shape}")
         enforce(finite("theta_star", theta_star), positive("sigma", sigma))
         if isinstance(design, str) and design not in DESIGNS:
-            raise ValueError(f"design must be one of {list(DESIGNS)}, an array or a function, not {design!r}")
+            raise ValueError(
+                f"design must be one of {list(DESIGNS)}, an array or a function, not {design!r}"
+            )
         is_recipe = isinstance(design, str) or callable(design)
         self._assign(
             theta_star=theta_star,
@@ -76,7 +80,9 @@ class GLM(Population):
             assert self.design is not None
             X = self.design(key, shape)
         if X.shape != shape:
-            raise ValueError(f"the design gives shape {X.shape}, but n and theta_star ask for {shape}")
+            raise ValueError(
+                f"the design gives shape {X.shape}, but n and theta_star ask for {shape}"
+            )
         return self._expected(jnp.asarray(X, dtype))
 
     def draw(self, key: Array, expected: losses.Loss) -> losses.GLM:

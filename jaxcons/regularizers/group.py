@@ -10,7 +10,16 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxcons.arrays import Numeric, as_float, as_parameter, inner, machine_eps, ratio, root, varying_like
+from jaxcons.arrays import (
+    Numeric,
+    as_float,
+    as_parameter,
+    inner,
+    machine_eps,
+    ratio,
+    root,
+    varying_like,
+)
 from jaxcons.pytree import static
 from jaxcons.regularizers.base import Blocks, Norm
 from jaxcons.regularizers.separable import Separable, level
@@ -48,7 +57,9 @@ class Group(Norm, Separable):
             sizes = np.bincount(labels).tolist()
         self._assign(labels=labels, weights=weights, sizes=tuple(sorted(Counter(sizes).items())))
         if weights is not None and labels is not None and weights.shape != (len(sizes),):
-            raise ValueError(f"there are {len(sizes)} groups, but weights has shape {weights.shape}")
+            raise ValueError(
+                f"there are {len(sizes)} groups, but weights has shape {weights.shape}"
+            )
         enforce(*self.requirements())
 
     @classmethod
@@ -91,13 +102,20 @@ class Group(Norm, Separable):
     def block_sums(self, values: Array) -> Array:
         return self._spread(self._sums(values), values)
 
+    def curvature(self, params: Array) -> Array:
+        return self._spread(ratio(self._weights(params), root(self._sums(params**2))), params)
+
     def free(self, params: Array) -> Array | None:
         return None if self.weights is None else self._spread(self._weights(params) == 0, params)
 
     def restrict(self, indices: Array) -> Self:
         # Each group is renamed after the position of one of its members.
         labels = jnp.asarray(self.labels)[indices]
-        renamed = jnp.zeros(self._count(), labels.dtype).at[labels].max(jnp.arange(len(labels), dtype=labels.dtype))
+        renamed = (
+            jnp.zeros(self._count(), labels.dtype)
+            .at[labels]
+            .max(jnp.arange(len(labels), dtype=labels.dtype))
+        )
         weights = None if self.weights is None else jnp.asarray(self.weights)[labels]
         return self._replace(labels=renamed[labels], weights=weights, sizes=((0, len(labels)),))
 
@@ -126,11 +144,15 @@ class Group(Norm, Separable):
             shifted = self._spread(length, v) + pull
             squares = ratio(v, shifted) ** 2
             total = self._sums(squares)
-            rise = ratio(total, self._sums(ratio(squares, shifted))) * jnp.maximum(root(total) - 1, 0)
+            rise = ratio(total, self._sums(ratio(squares, shifted))) * jnp.maximum(
+                root(total) - 1, 0
+            )
             # The next error is about the square of this one.
             return length + rise, jnp.any(total > 1 + machine_eps(v) ** 0.75), steps + 1
 
-        start = varying_like((jnp.zeros_like(self._sums(v)), jnp.array(True), jnp.array(0)), v * pull)
+        start = varying_like(
+            (jnp.zeros_like(self._sums(v)), jnp.array(True), jnp.array(0)), v * pull
+        )
         return lax.while_loop(lambda s: s[1] & (s[2] < _MAX_NEWTON_STEPS), climb, start)[0]
 
     def _count(self) -> int:

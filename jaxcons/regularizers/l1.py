@@ -61,5 +61,7 @@ class L1(Norm, Separable):
     def _weights(self, params: Array) -> Array:
         weights = jnp.asarray(1 if self.weights is None else self.weights, params.dtype)
         if weights.shape not in ((), params.shape):
-            raise ValueError(f"L1 has weights of shape {weights.shape} for parameters of shape {params.shape}")
+            raise ValueError(
+                f"L1 has weights of shape {weights.shape} for parameters of shape {params.shape}"
+            )
         return jnp.broadcast_to(weights, params.shape)

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from typing import Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -31,6 +32,10 @@ class Separable(Regularizer):
     def restrict(self, indices: Array) -> Self:
         """R as a function of the coordinates `indices`, the others being zero."""
         return self
+
+    def curvature(self, params: Array) -> Array:
+        """The size of R's second derivative along each coordinate, to precondition with."""
+        return jax.jvp(jax.grad(self), (params,), (jnp.ones_like(params),))[1]
 
     def kinked(self, params: Array) -> Array:
         """A mask of the coordinates whose term has a kink at zero."""

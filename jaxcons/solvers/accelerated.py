@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcons.arrays import inner, ratio, varying_like
+from jaxcons.arrays import inner, machine_eps, ratio, varying_like
 from jaxcons.regularizers import Regularizer
 from jaxcons.solvers.control import select
 from jaxcons.solvers.problem import step_metric
@@ -64,6 +64,7 @@ def accelerate(
     """
     metric = step_metric(regularizer, diagonal)
     unit_step = ratio(jnp.ones_like(metric), metric)
+    resolution = machine_eps(params) ** 2 * inner(metric * params, params)
 
     def advance(state: _State) -> _State:
         current, previous = state.current, state.previous
@@ -81,7 +82,9 @@ def accelerate(
         shorter = jnp.where(finite, jnp.clip(length / (bend * state.rate), 0.1, 0.7), 0.1)
 
         residual = length / state.rate**2
-        target = jnp.where(accepted & (state.target < 0), effort.reduction**2 * residual, state.target)
+        target = jnp.where(
+            accepted & (state.target < 0), effort.reduction**2 * residual, state.target
+        )
         enough = jnp.where(state.steps < effort.min_steps, 1e-6 * target, target)
         updated = select(accepted, trial, current)
         restart = jnp.where(accepted, uphill, ~finite)
@@ -90,7 +93,7 @@ def accelerate(
             previous=select(restart, updated, select(accepted, current, previous)),
             rate=state.rate * jnp.where(accepted, _GROWTH, shorter),
             target=target,
-            reached=accepted & (residual <= enough),
+            reached=accepted & (residual <= jnp.maximum(enough, resolution)),
             steps=state.steps + 1,
         )
 

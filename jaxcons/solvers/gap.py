@@ -16,7 +16,9 @@ def has_gap(problem: Problem) -> bool:
     return problem.duality is not None and term is not None
 
 
-def duality_gap(problem: Problem, point: Point, lam: Array, direction: Array | None = None) -> Array:
+def duality_gap(
+    problem: Problem, point: Point, lam: Array, direction: Array | None = None
+) -> Array:
     """An upper bound on `F(θ) − min F`, for `F(θ) = f(Xθ) + λR(θ)`; infinite if none is known.
 
     For any u, with `z = −Xᵀu`, the bound is the sum of two non-negative Fenchel-Young terms,
@@ -44,6 +46,6 @@ def duality_gap(problem: Problem, point: Point, lam: Array, direction: Array | N
     gap = problem.duality.fenchel_young(point, shrink * dual.residual) + penalty_term + allowance
 
     # u = 0 is always feasible, and says only that the deviance and the penalty cannot be negative.
-    crude = problem.objective(point, lam) + point.rounding + allowance
+    crude = problem.duality.fenchel_young(point, None) + lam * regularizer(params)
     eps = machine_eps(gap)
     return jnp.fmin(gap, crude) * (1 + 64 * eps) + eps * problem.null_deviance

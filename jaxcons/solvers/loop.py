@@ -11,7 +11,7 @@ from jaxcons.losses.base import Point
 from jaxcons.solvers.accelerated import Effort, Proposal
 from jaxcons.solvers.control import select, when
 from jaxcons.solvers.gap import duality_gap, has_gap
-from jaxcons.solvers.newton import newton_direction, newton_step
+from jaxcons.solvers.newton import newton_step, suits_newton
 from jaxcons.solvers.problem import Problem
 from jaxcons.solvers.solution import Status
 
@@ -19,11 +19,9 @@ Step = Callable[[Problem, Point, Array, Effort], Proposal]
 
 _RUNNING = -1
 _STEPS_PER_ROUND = 2000
-_IDLE_ROUNDS_BEFORE_NEWTON = 2
+_DEEPEST_REDUCTION = 1e-4  # Steps may use a float32 Hessian, which resolves no more.
 _IDLE_ROUNDS_BEFORE_STALL = 6
 _MAX_BACKTRACKS = 60
-import os, jax
-DEBUG=os.environ.get("DEBUG")
 
 
 class Progress(NamedTuple):
@@ -40,68 +38,86 @@ class Progress(NamedTuple):
 
 
 def minimize(
-    problem: Problem, step: Step, start: Point, lam: Array, tol: Array, max_steps: Array, valid: Array
+    problem: Problem,
+    step: Step,
+    start: Point,
+    lam: Array,
+    tol: Array,
+    max_steps: Array,
+    valid: Array,
 ) -> Progress:
-    """Take steps from `start` until the gap and the residual are both within `tol`.
+    """Take steps from `start` until the gap is within `tol` and the residual within a tenth of it.
 
     The gap alone decides the status. The residual is pursued too because a gap can be
     quadratic in the error of θ, and would then leave θ with half the digits.
     """
     certifiable = has_gap(problem)
-    has_free = problem.free(lam).any()
+    success = Status.OPTIMAL if certifiable else Status.STATIONARY
+    has_free, newton_first = problem.free(lam).any(), suits_newton(problem)
+    eps, unknown = machine_eps(start.value), jnp.full_like(start.value, jnp.inf)
 
     def run_round(state: Progress) -> Progress:
+        # Under vmap a finished lane still runs this; `live` keeps it from causing any work.
         point, live = state.point, state.status == _RUNNING
         residual = problem.residual(point, lam)
         idle = jnp.where(residual < 0.9 * state.best_residual, 0, state.idle_rounds)
         exhausted, stalled = state.steps >= max_steps, idle >= _IDLE_ROUNDS_BEFORE_STALL
-        stuck = (idle >= _IDLE_ROUNDS_BEFORE_NEWTON) & (idle % 2 == 0)
-        may_stop = (residual <= tol) | exhausted | stuck
+        stuck = (idle > 0) & (idle % 2 == 0)
+        settled = residual <= tol / 10
+        may_stop = settled | exhausted | stuck
 
-        gap = when(live & may_stop, lambda: duality_gap(problem, point, lam), jnp.full_like(residual, jnp.inf))
-        uncertified = gap > tol * problem.null_deviance
-        use_newton = live & ((state.needs_newton & ~exhausted) | (stuck & uncertified) | (may_stop & has_free))
+        def error_of(gap: Array) -> Array:
+            return gap / problem.null_deviance if certifiable else residual
+
+        gap = when(live & may_stop, lambda: duality_gap(problem, point, lam), unknown)
+        shortfall = jnp.where(settled, error_of(gap), 10 * residual) / tol
+        reduction = jnp.fmin(jnp.fmax(0.3 / shortfall, _DEEPEST_REDUCTION), 0.3)
+
+        # Newton's direction sharpens the gap, and its step gets on where first-order ones do not.
+        to_certify = (may_stop & has_free) | (stuck & (error_of(gap) > tol))
+        to_move = (state.needs_newton | (newton_first & (idle == 0))) & ~may_stop
+        use_newton = live & (to_certify | to_move)
 
         def try_newton() -> tuple[Proposal, Array, Array]:
-            direction, steps = newton_direction(problem, point, lam, use_newton)
-            return (
-                newton_step(problem, point, lam, direction, jnp.maximum(steps, 1).astype(jnp.int32)),
-                jnp.fmin(gap, duality_gap(problem, point, lam, direction)),
-                has_free & problem.loss.falls_forever(point, direction),
-            )
+            accuracy = jnp.where(to_certify | state.needs_newton, eps, reduction)
+            proposal, direction = newton_step(problem, point, lam, accuracy, use_newton)
+            sharper = jnp.fmin(gap, duality_gap(problem, point, lam, direction))
+            return proposal, sharper, has_free & problem.loss.falls_forever(point, direction)
 
         stay = Proposal(point.params, jnp.zeros_like(state.steps), jnp.array(False))
         proposal, gap, unbounded = when(use_newton, try_newton, (stay, gap, jnp.array(False)))
 
-        error = gap / problem.null_deviance if certifiable else residual
+        done = may_stop & (error_of(gap) <= tol)
         status = jnp.select(
-            [may_stop & (error <= tol) & unbounded, may_stop & (error <= tol), exhausted, stalled],
-            [Status.NO_MINIMUM, Status.OPTIMAL if certifiable else Status.STATIONARY, Status.MAX_STEPS, Status.STALLED],
+            [done & unbounded, done, exhausted, stalled],
+            [Status.NO_MINIMUM, success, Status.MAX_STEPS, Status.STALLED],
             _RUNNING,
         ).astype(jnp.int32)
         running = live & (status == _RUNNING)
 
         budget = jnp.where(running, max_steps - state.steps, 0)
-        shortfall = jnp.where(residual <= tol, error, residual) / tol
-        effort = Effort(jnp.clip(0.3 / shortfall, 100*machine_eps(residual), 0.3), jnp.minimum(budget, _STEPS_PER_ROUND))
-        proposal = when(running & ~use_newton, lambda: step(problem, point, lam, effort), proposal)
-        if DEBUG: jax.debug.print("res {:.1e} gap {:.1e} obj {:.10e} nnz {} newton {} steps {} idle {}", residual, error, problem.objective(point, lam)/problem.null_deviance, (point.params!=0).sum(), use_newton, proposal.steps, idle)
+        effort = Effort(reduction, jnp.minimum(budget, _STEPS_PER_ROUND))
+        # Only a first-order step can bring a block onto the face, so it gets every odd idle round.
+        first_order = running & (~use_newton | (idle % 2 == 1))
+        proposal = when(first_order, lambda: step(problem, point, lam, effort), proposal)
         point, improved = _line_search(problem, point, proposal.params, lam, running)
         return Progress(
             point,
             gap,
             residual,
             status,
-            state.steps + jnp.minimum(proposal.steps, budget),
+            state.steps + jnp.clip(proposal.steps, 1, budget),
             jnp.minimum(residual, state.best_residual),
             jnp.where(improved, 0, idle + 1),
             proposal.needs_newton & (improved | ~use_newton),
         )
 
-    unknown, zero = jnp.full_like(start.value, jnp.inf), jnp.zeros((), jnp.int32)
+    zero = jnp.zeros((), jnp.int32)
     status = jnp.where(valid, _RUNNING, Status.INVALID_INPUT.value).astype(jnp.int32)
     first = Progress(start, unknown, unknown, status, zero, unknown, zero, jnp.array(False))
-    return lax.while_loop(lambda state: state.status == _RUNNING, run_round, varying_like(first, valid))
+    return lax.while_loop(
+        lambda state: state.status == _RUNNING, run_round, varying_like(first, valid)
+    )
 
 
 def _line_search(
@@ -114,7 +130,9 @@ def _line_search(
     def attempt(state: tuple[Point, Array, Array, Array]) -> tuple[Point, Array, Array, Array]:
         _, _, params, tries = state
         trial = problem.loss.evaluate(params)
-        change = jnp.where(jnp.isfinite(trial.gradient).all(), problem.objective(trial, lam) - before, jnp.inf)
+        change = jnp.where(
+            jnp.isfinite(trial.gradient).all(), problem.objective(trial, lam) - before, jnp.inf
+        )
         # An overflow or a huge rise calls for a much shorter step than a near miss does.
         fraction = jnp.where(change < 10 * problem.null_deviance, 0.5, 0.1).astype(params.dtype)
         return trial, change, point.params + fraction * (params - point.params), tries + 1

@@ -1,104 +1,87 @@
-"""Newton's method on the coordinates where the objective is smooth.
+"""Newton's method on the face: the coordinates along which the objective is smooth.
 
 First-order steps crawl when columns are nearly collinear, and this step does not. Its
 direction also gives the dual point that certifies unpenalized coordinates.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcons.arrays import inner, machine_eps, ratio, varying_like
+from jaxcons.arrays import inner, ratio, varying_like
 from jaxcons.losses.base import Point
 from jaxcons.regularizers import Separable
 from jaxcons.solvers.accelerated import Proposal
-from jaxcons.solvers.control import select
+from jaxcons.solvers.conjugate_gradient import conjugate_gradient
 from jaxcons.solvers.problem import Problem
 
 _MAX_CG_STEPS = 1000
 
 
-def newton_direction(problem: Problem, point: Point, lam: Array, active: Array) -> tuple[Array, Array]:
-    """Solve `(H + λ∇²R) d = −(∇L_n + λ∇R)` on the face of θ; also count the steps taken."""
-    regularizer, params, face = problem.regularizer, point.params, problem.free(lam)
+def suits_newton(problem: Problem) -> Array:
+    """Whether to take Newton steps from the start: for ridge with more columns than rows."""
+    regularizer, params = problem.regularizer, problem.null.params
+    if isinstance(regularizer, Separable) and params.size > problem.null_hessian.max_rank():
+        return ~regularizer.kinked(params).any()
+    return jnp.array(False)
+
+
+def newton_step(
+    problem: Problem, point: Point, lam: Array, reduction: Array, active: Array
+) -> tuple[Proposal, Array]:
+    """A proposal, and the direction d with `(H + λ∇²R) d = −(∇L_n + λ∇R)` on the face.
+
+    The system's residual is cut by the factor `reduction`. Where `active` is false, no work
+    is done.
+    """
+    regularizer, params = problem.regularizer, point.params
+    hessian, diagonal, face = (
+        problem.loss.hessian(point),
+        problem.diagonal(point),
+        problem.free(lam),
+    )
+    slope, bend, stiffness = jnp.zeros_like(params), jnp.zeros_like, jnp.zeros_like(params)
     if isinstance(regularizer, Separable):
         face |= regularizer.face(params)
         slope, bend = jax.linearize(jax.grad(regularizer), params)
-        # Exact for blocks of one, and of the right size for a norm of a block.
-        penalty_diagonal = ratio(regularizer.block_sums(jnp.abs(bend(jnp.ones_like(params)))), regularizer.block_sums(jnp.ones_like(params)))
-    else:
-        slope, bend, penalty_diagonal = jnp.zeros_like(params), jnp.zeros_like, jnp.zeros_like(params)
-    hessian, diagonal = problem.loss.hessian(point), problem.diagonal(point)
-    return _conjugate_gradient(
+        stiffness = lam * regularizer.curvature(params)
+    face &= diagonal > 0
+
+    # Past the rank of H most directions feel only the penalty, so it alone should set the scale.
+    penalty_rules = (face.sum() > hessian.max_rank()) & jnp.all((stiffness > 0) | ~face)
+    scale = jnp.where(penalty_rules, stiffness, diagonal + stiffness)
+    direction, steps = conjugate_gradient(
         lambda d: hessian @ d + lam * bend(d),
         -(point.gradient + lam * slope),
-        jnp.where(face & (diagonal > 0), ratio(jnp.ones_like(params), diagonal + lam * penalty_diagonal), 0),
-        max_steps=jnp.where(active, jnp.minimum(10 + 4 * face.sum(), _MAX_CG_STEPS), 0),
+        ratio(face.astype(params.dtype), scale),
+        reduction,
+        jnp.where(active, jnp.minimum(10 + 4 * face.sum(), _MAX_CG_STEPS), 0).astype(jnp.int32),
     )
-
-
-def newton_step(problem: Problem, point: Point, lam: Array, direction: Array, steps: Array) -> Proposal:
-    """Follow the direction, dropping the blocks that it carries through zero."""
-    regularizer, params = problem.regularizer, point.params
     if not isinstance(regularizer, Separable):
-        return Proposal(params + direction, steps, jnp.array(False))
+        return Proposal(params + direction, steps, jnp.array(False)), direction
+
+    # The model ends where a block passes through zero. Try to go further, leaving such blocks at 0.
     outward = regularizer.block_sums(params * direction)
     crosses = regularizer.kinked(params) & (outward < 0) & (lam > 0)
     crossing = jnp.where(crosses, ratio(regularizer.block_sums(params**2), -outward), jnp.inf)
     first = jnp.minimum(crossing.min(), 1)
-    hessian = problem.loss.hessian(point)
 
     def landing(length: Array) -> Array:
         return jnp.where(crossing <= length, 0, params + length * direction)
 
-    def overshoots(length: Array) -> Array:
-        move = landing(length) - params
-        change = inner(point.gradient + hessian @ move / 2, move)
-        return (length > first) & ~(change + lam * (regularizer(params + move) - regularizer(params)) < 0)
+    def shorten(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        length = jnp.maximum(state[0] / 4, first)
+        landed = landing(length)
+        loss_change = inner(point.gradient + hessian @ (landed - params) / 2, landed - params)
+        descends = loss_change + lam * (regularizer(landed) - regularizer(params)) < 0
+        return length, descends, ~descends & (length > first)
 
-    length = lax.while_loop(overshoots, lambda length: jnp.maximum(length / 4, first), jnp.ones_like(first))
-    # A smaller face has another Newton direction.
-    return Proposal(landing(length), steps, first < 1)
-
-
-class _Search(NamedTuple):
-    solution: Array
-    residual: Array
-    direction: Array
-    size: Array
-    steps: Array
-
-
-def _conjugate_gradient(
-    apply: Callable[[Array], Array], target: Array, preconditioner: Array, max_steps: Array
-) -> tuple[Array, Array]:
-    """Solve a semidefinite system on the coordinates where the preconditioner is positive."""
-    eps = machine_eps(target)
-
-    def advance(state: _Search) -> _Search:
-        image = apply(state.direction)
-        curvature = inner(state.direction, image)
-        length = state.size / curvature
-        residual = state.residual - length * image
-        size = inner(preconditioner * residual, residual)
-        moved = _Search(
-            state.solution + length * state.direction,
-            residual,
-            preconditioner * residual + size / state.size * state.direction,
-            size,
-            state.steps + 1,
-        )
-        flat = ~(curvature > (16*eps)**2 * inner(ratio(state.direction, preconditioner), state.direction))
-        return select(flat, state._replace(size=jnp.zeros_like(size), steps=moved.steps), moved)
-
-    size = inner(preconditioner * target, target)
-    start = _Search(jnp.zeros_like(target), target, preconditioner * target, size, jnp.zeros_like(max_steps))
-    end = lax.while_loop(
-        lambda state: (state.size > eps**2 * size) & (state.steps < max_steps),
-        advance,
-        varying_like(start, size),
+    start = (jnp.full_like(first, 4), jnp.array(False), first < 1)
+    length, descends, _ = lax.while_loop(
+        lambda state: state[2], shorten, varying_like(start, first)
     )
-    return end.solution, end.steps
+    # A group may pass beside zero and not through it; then only the plain direction descends.
+    proposed = jnp.where(descends, landing(length), params + first * direction)
+    # A smaller face has another direction, worth having unless its system is still singular.
+    blocks = jnp.sum(face / regularizer.block_sums(jnp.ones_like(params)))
+    return Proposal(proposed, steps, (first < 1) & (blocks <= hessian.max_rank() + 1)), direction

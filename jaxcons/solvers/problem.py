@@ -42,13 +42,17 @@ class Problem(Node):
     def free(self, lam: Array) -> Array:
         """A mask of the coordinates that `λR` ignores."""
         ignored = self.regularizer.free(self.null.params)
-        return jnp.broadcast_to(lam == 0, self.null.params.shape) | (False if ignored is None else ignored)
+        return jnp.broadcast_to(lam == 0, self.null.params.shape) | (
+            False if ignored is None else ignored
+        )
 
     def residual(self, point: Point, lam: Array) -> Array:
         """The length of one proximal gradient step, free of the units of X and of y."""
         metric = step_metric(self.regularizer, self.null_diagonal)
         step = ratio(jnp.ones_like(metric), metric)
-        move = self.regularizer.prox(point.params - step * point.gradient, lam * step) - point.params
+        move = (
+            self.regularizer.prox(point.params - step * point.gradient, lam * step) - point.params
+        )
         return root(inner(metric * move, move) / (2 * self.null_deviance))
 
 

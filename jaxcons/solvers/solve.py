@@ -24,7 +24,7 @@ _STEPS: dict[str, Step] = {
     "proximal_gradient": proximal_gradient_step,
     "working_set": working_set_step,
 }
-_DEFAULT_TOL = {"float32": 2e-5, "float64": 1e-10}
+_DEFAULT_TOL = {"float32": 1e-4, "float64": 1e-10}
 _DEFAULT_MAX_STEPS = 200_000
 
 
@@ -48,7 +48,7 @@ def solve(
         regularizer: R.
         lam: λ ≥ 0.
         tol: the gap to reach, as a share of the null model's deviance. The default is 1e-10
-            in float64 and 2e-5 in float32.
+            in float64 and 1e-4 in float32.
         max_steps: the budget of proximal gradient and conjugate gradient steps.
         init: parameters, or a `Solution`, to start from.
         solver: `"working_set"`, `"proximal_gradient"`, or `"auto"` for the first that applies.
@@ -126,7 +126,9 @@ def _choose_step(loss: Loss, regularizer: Regularizer, solver: str) -> Step:
     if solver not in _STEPS:
         raise ValueError(f"solver must be one of {['auto', *_STEPS]}, not {solver!r}")
     if solver == "working_set" and not has_sets:
-        raise ValueError("the working_set solver needs a loss with columns and a Separable regularizer")
+        raise ValueError(
+            "the working_set solver needs a loss with columns and a Separable regularizer"
+        )
     return _STEPS[solver]
 
 
@@ -150,7 +152,9 @@ def _run(
         init = as_parameter(init.params if isinstance(init, Solution) else init, "init")
         enforce(finite("init", init))
 
-    solution = _compiled(_choose_step(loss, regularizer, solver), loss, regularizer, lams, tol, max_steps, init)
+    solution = _compiled(
+        _choose_step(loss, regularizer, solver), loss, regularizer, lams, tol, max_steps, init
+    )
     if not is_traced(solution.status):
         worst = np.asarray(solution.status).max()
         if worst == Status.INVALID_INPUT:
@@ -193,7 +197,9 @@ def _solve_each(
         end = minimize(problem, step, start, lam, tol, max_steps, valid)
         params, intercept = (jnp.where(valid, x, jnp.nan) for x in end.point[:2])
         objective = loss(params, intercept) + lam * regularizer(params)
-        solution = Solution(params, intercept, lam, objective, end.gap, end.residual, end.status, end.steps)
+        solution = Solution(
+            params, intercept, lam, objective, end.gap, end.residual, end.status, end.steps
+        )
         return end.point, solution
 
     start = null

@@ -50,7 +50,9 @@ def working_set_step(problem: Problem, point: Point, lam: Array, effort: Effort)
             gradient,
             problem.null_diagonal[chosen] if problem.loss.quadratic else model.diagonal(),
             # Spend on the set at least what it costs to check all p coordinates.
-            Effort(jnp.maximum(effort.reduction, reduction), effort.max_steps, min(10 + p // size, 50)),
+            Effort(
+                jnp.maximum(effort.reduction, reduction), effort.max_steps, min(10 + p // size, 50)
+            ),
             affine=True,
         )
         return proposal._replace(params=point.params.at[chosen].set(proposal.params))

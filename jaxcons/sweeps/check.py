@@ -63,14 +63,26 @@ class Check:
 
     def __repr__(self) -> str:
         lines = [f"Assumption A: the deviation may exceed eps in a share {self.delta:g} of trials"]
-        for n, count, p_value, holds in zip(self.ns, self.exceedances, self.p_values, self.rate_holds, strict=True):
+        for n, count, p_value, holds in zip(
+            self.ns, self.exceedances, self.p_values, self.rate_holds, strict=True
+        ):
             verdict = "ok" if holds else f"too many (p = {p_value:.1e})"
             lines.append(f"  n = {n:<8} exceeded in {count} of {self.trials}: {verdict}")
         names = ("1 (excess loss)", "2 (error)", "3 (signs)")
         for name, tested, broken in zip(names, self.tested, self.violations, strict=True):
-            outcome = f"broken in {broken} of {tested} fits" if broken else f"held in all {tested} fits it covers"
-            lines.append(f"Theorem {name}: {outcome if tested else 'not tested, as it covers no fit'}")
+            outcome = (
+                f"broken in {broken} of {tested} fits"
+                if broken
+                else f"held in all {tested} fits it covers"
+            )
+            lines.append(
+                f"Theorem {name}: {outcome if tested else 'not tested, as it covers no fit'}"
+            )
         if self.unconverged:
             lines.append(f"{self.unconverged} fits did not converge and are not counted")
-        lines.append("PASS: the trials agree with the theory" if self.ok else "FAIL: the trials contradict the theory")
+        lines.append(
+            "PASS: the trials agree with the theory"
+            if self.ok
+            else "FAIL: the trials contradict the theory"
+        )
         return "\n".join(lines)

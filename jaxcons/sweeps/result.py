@@ -86,7 +86,9 @@ class SweepResult:
             "signs_guaranteed": self.signs_guaranteed,
             "unconverged": np.sum(~self.converged, axis=2),
         }
-        return {name: np.broadcast_to(cell, self.alphas.shape).ravel() for name, cell in cells.items()}
+        return {
+            name: np.broadcast_to(cell, self.alphas.shape).ravel() for name, cell in cells.items()
+        }
 
     def to_dataframe(self) -> Any:
         """`summary()` as a pandas DataFrame."""
@@ -99,7 +101,9 @@ class SweepResult:
         from jaxcons.plot import sweep_curves
 
         by_n = np.argsort(self.ns)
-        table = {name: column.reshape(len(self.ns), -1)[by_n] for name, column in self.summary().items()}
+        table = {
+            name: column.reshape(len(self.ns), -1)[by_n] for name, column in self.summary().items()
+        }
         return sweep_curves(table, self.delta, self.swept.removesuffix("s"))
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -78,7 +78,9 @@ def sweep(
     from tqdm.auto import tqdm
 
     if not isinstance(population, Population) or not isinstance(regularizer, Regularizer):
-        raise ValueError("sweep takes a population, such as populations.GLM(...), and a regularizer")
+        raise ValueError(
+            "sweep takes a population, such as populations.GLM(...), and a regularizer"
+        )
     if alphas is not None and lams is not None:
         raise ValueError("give alphas or lams, not both")
     if unknown := solve_options.keys() - {"tol", "max_steps", "solver"}:
@@ -87,7 +89,13 @@ def sweep(
     name, given = ("alphas", alphas) if lams is None else ("lams", lams)
     grid = np.ravel(as_parameter([] if given is None else given, name))
     enforce(nonnegative(name, grid), probability("delta", as_parameter(delta, "delta")))
-    enforce(*(nonnegative(k, as_parameter(v, k)) for k, v in solve_options.items() if k != "solver" and v is not None))
+    enforce(
+        *(
+            nonnegative(k, as_parameter(v, k))
+            for k, v in solve_options.items()
+            if k != "solver" and v is not None
+        )
+    )
     # Trials share the design, so whole-problem steps become matrix products.
     solver = solve_options.pop("solver", "proximal_gradient")
 
@@ -104,7 +112,9 @@ def sweep(
         for first in range(0, trials, size):
             indices = np.arange(first, first + size, dtype=np.uint32)
             cell = (source, expected, regularizer, eps, alpha_row, lam_row)
-            chunks.append(jax.device_get(_run_chunk(*cell, noise_key, indices, solver, solve_options)))
+            chunks.append(
+                jax.device_get(_run_chunk(*cell, noise_key, indices, solver, solve_options))
+            )
             bar.update(min(size, trials - first))
         deviations, fits = jax.tree.map(lambda *parts: np.concatenate(parts)[:trials].T, *chunks)
 
@@ -161,7 +171,8 @@ def _run_chunk(
         solution = solve(loss, regularizer, lam, solver=solver, **solve_options)
         tau = theory.bounds(expected, regularizer, theta_star, eps, alpha, solution.gap).error
         return _Fits(
-            excess_loss=expected.evaluate(solution.params).value - expected.evaluate(theta_star).value,
+            excess_loss=expected.evaluate(solution.params).value
+            - expected.evaluate(theta_star).value,
             error=jnp.abs(solution.params - theta_star).max(),
             signs_recovered=has_true_signs(theory.threshold(solution.params, tau)),
             plain_signs_recovered=has_true_signs(solution.params),

@@ -89,18 +89,24 @@ def scale_of(regularizer: Regularizer) -> Norm:
 
 
 @partial(jax.jit, static_argnames="method")
-def _rate(gram: WeightedGram, norm: Norm, noise: Noise, delta: Array, params: Array, method: str) -> Array:
+def _rate(
+    gram: WeightedGram, norm: Norm, noise: Noise, delta: Array, params: Array, method: str
+) -> Array:
     noise, delta = jax.tree.map(lambda leaf: jnp.asarray(leaf, params.dtype), (noise, delta))
     design, weights, center = gram.design, gram.weights, gram.center()
     factors, blocks = jnp.full_like(params, norm.l1_factor(params)), norm.blocks(params)
     if method == "paper":
         bound = design.column_peaks(jnp.sign(weights), center).max() * factors
-        eps = _union_bound(noise.in_paper(), bound * root(inner(weights, weights)), bound * weights.max(), delta)
+        eps = _union_bound(
+            noise.in_paper(), bound * root(inner(weights, weights)), bound * weights.max(), delta
+        )
     else:
         for indices, block_weights in blocks or []:
             factors = factors.at[indices].set((indices.shape[1] ** 0.5 / block_weights)[:, None])
         lengths = root(design.column_squares(weights**2, center))
-        eps = _union_bound(noise, factors * lengths, factors * design.column_peaks(weights, center), delta)
+        eps = _union_bound(
+            noise, factors * lengths, factors * design.column_peaks(weights, center), delta
+        )
         if blocks and any(block.indices.shape[1] > 1 for block in blocks):
             # Neither bound depends on the noise that was drawn, so the smaller costs no more δ.
             spectra = [_spectrum(gram, center, block.indices) for block in blocks]

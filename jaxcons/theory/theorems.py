@@ -49,9 +49,15 @@ def bounds(
             "fit it as a penalized column of ones to keep the theorems"
         )
     eps, alpha, gap = map(as_parameter, (eps, alpha, gap), ("eps", "alpha", "gap"))
-    enforce(nonnegative("eps", eps), nonnegative("alpha", alpha), Requirement("gap", "be non-negative", gap, gap >= 0))
+    enforce(
+        nonnegative("eps", eps),
+        nonnegative("alpha", alpha),
+        Requirement("gap", "be non-negative", gap, gap >= 0),
+    )
     start = expected_loss.start()
-    theta_star, eps, alpha, gap = (jnp.asarray(x, start.dtype) for x in (theta_star, eps, alpha, gap))
+    theta_star, eps, alpha, gap = (
+        jnp.asarray(x, start.dtype) for x in (theta_star, eps, alpha, gap)
+    )
     if theta_star.shape != start.shape:
         raise ValueError(f"theta_star must have shape {start.shape}, not {theta_star.shape}")
 

@@ -1,0 +1,1 @@
+"""Races between jaxcons and its peers at equal accuracy. Run `python -m benchmarks`."""

@@ -1,0 +1,115 @@
+"""Install the peers apart, race them against jaxcons at equal accuracy, and print the ratios."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import venv
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.ours import OURS, on_device
+from benchmarks.peers import PEERS
+from benchmarks.race import ACCURACY
+from benchmarks.rows import rows
+from benchmarks.task import Task
+
+ROOT = Path(__file__).parent.parent
+# These pin OpenBLAS to a slow kernel, and a compile cache would hide the first call's cost.
+_UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "JAX_COMPILATION_CACHE_DIR")
+_HEADER = [
+    "problem",
+    "ratio",
+    "device",
+    "jit",
+    "from NumPy",
+    "first call",
+    "fastest peer",
+    "others",
+]
+
+
+def install_peers(folder: Path) -> Path:
+    python = folder / ("Scripts" if os.name == "nt" else "bin") / "python"
+    venv.create(folder, with_pip=not python.exists(), symlinks=os.name != "nt")
+    requirements = ROOT / "benchmarks" / "requirements.txt"
+    subprocess.run(
+        [python, "-m", "pip", "install", "-q", "-r", requirements], check=True, stdout=sys.stderr
+    )
+    return python
+
+
+def optimum_of(task: Task) -> np.ndarray:
+    """A lower bound on the optimum, which the judge confirms to be tight."""
+    params = on_device(task)(1e-11)
+    optimum = task.lower_bound(params)
+    if not task.suboptimality(params, optimum) <= ACCURACY / 100:
+        raise SystemExit("the reference fit is not accurate enough to judge by")
+    return optimum
+
+
+def run_row(task: Task, peers_python: Path) -> list[str]:
+    environment = {name: value for name, value in os.environ.items() if name not in _UNSET}
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(Path(folder, "task.npz"), optimum=optimum_of(task), **asdict(task))
+
+        def run(python: Path | str, contender: str, setting: float) -> dict:
+            command = [python, "-m", "benchmarks.race", folder, contender, str(setting)]
+            subprocess.run(command, cwd=ROOT, env=environment, check=True, stdout=sys.stderr)
+            return json.loads(Path(folder, "answer.json").read_text())
+
+        ours = [run(sys.executable, interface, np.inf) for interface in OURS]
+        ours.append(run(sys.executable, "first", ours[0]["tol"]))
+        peers, best, fastest = {}, np.inf, ""
+        for name in PEERS:
+            if answer := run(peers_python, name, 2 * best):
+                peers[name] = answer
+                if answer["accurate"] and answer["seconds"] < best:
+                    best, fastest = answer["seconds"], name
+    shown = {name: f"{name} {milliseconds(answer)}" for name, answer in peers.items()}
+    ratio = f"{best / ours[0]['seconds']:.1f}x"
+    return [ratio, *map(milliseconds, ours), shown.pop(fastest), ", ".join(shown.values())]
+
+
+def milliseconds(answer: dict) -> str:
+    value = np.format_float_positional(1e3 * answer["seconds"], 3, fractional=False, trim="-")
+    return value if answer["accurate"] else f">{value}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument(
+        "--data", type=Path, help="a folder of .npz files with X and y, to add as rows"
+    )
+    parser.add_argument(
+        "--rows", nargs="+", default=[""], help="run the rows whose names hold any of these"
+    )
+    parser.add_argument("--seed", type=int, default=0, help="of the synthetic data")
+    parser.add_argument(
+        "--peers", type=Path, default=ROOT / ".venv-peers", help="where to install them"
+    )
+    options = parser.parse_args()
+    if options.data and not options.data.is_dir():
+        parser.error(f"{options.data} is not a folder")
+    chosen = [
+        row
+        for row in rows(options.seed, options.data)
+        if any(part in row[0] for part in options.rows)
+    ]
+    if not chosen:
+        parser.error(f"no row's name holds any of {options.rows}")
+
+    peers_python = install_peers(options.peers.absolute())
+    print(f"JAX {version('jax')}; milliseconds; ratio = fastest peer / jaxcons on the device\n")
+    print("|", " | ".join(_HEADER), "|\n" + "| --- " * len(_HEADER) + "|")
+    for name, make in chosen:
+        print("|", " | ".join([name, *run_row(make(), peers_python)]), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
