@@ -17,9 +17,14 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def on_cpu() -> bool:
+    """Whether programs run on a CPU, where some forms are faster than on an accelerator."""
+    return jax.default_backend() == "cpu"
+
+
 def on_host(values: Numeric) -> Numeric:
     """A NumPy view of a JAX array in main memory: checking that compiles nothing."""
-    if isinstance(values, jax.Array) and not is_traced(values) and jax.default_backend() == "cpu":
+    if isinstance(values, jax.Array) and not is_traced(values) and on_cpu():
         return np.asarray(values)
     return values
 
@@ -103,7 +108,7 @@ def machine_eps(array: Array) -> float:
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b` in full precision; GPUs would otherwise keep about three digits in float32."""
     # A CPU is always precise, and asking makes its products ten times slower on JAX 0.12.
-    return jnp.matmul(a, b, precision=None if jax.default_backend() == "cpu" else "highest")
+    return jnp.matmul(a, b, precision=None if on_cpu() else "highest")
 
 
 def inner(a: Array, b: Array) -> Array:

@@ -16,7 +16,7 @@ from jaxcons import families, noise, populations
 from jaxcons import regularizers as reg
 from jaxcons.populations.glm import DESIGNS
 
-_FAMILIES = {
+_FAMILIES: dict[str, Callable[[], jc.Family]] = {
     "gaussian": families.Gaussian,
     "bernoulli": families.Bernoulli,
     "logistic": families.Bernoulli,

@@ -5,10 +5,10 @@ from abc import ABC, abstractmethod
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcons.arrays import matmul
+from jaxcons.arrays import matmul, on_cpu
 from jaxcons.pytree import Node
 
-_ENTRIES_IN_CACHE = 2**17
+_ENTRIES_IN_CACHE = 2**19
 
 
 class Design(Node, ABC):
@@ -68,19 +68,15 @@ class DenseDesign(Design):
         return self.matrix
 
     def column_squares(self, weights: Array, center: Array) -> Array:
-        n, p = self.shape
-        rows = min(n, max(1, _ENTRIES_IN_CACHE // p))
+        if self.matrix.size <= _ENTRIES_IN_CACHE or not on_cpu():
+            return matmul(weights, (self.matrix - center) ** 2)
 
-        def squares(start: int | Array, count: int) -> Array:
-            block = lax.dynamic_slice_in_dim(self.matrix, start, count) - center
-            return matmul(lax.dynamic_slice_in_dim(weights, start, count), block**2)
+        # Row by row, with no copy of X. One reduction is ten times slower on JAX 0.10.
+        def add(total: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
+            return total + row[0] * (row[1] - center) ** 2, None
 
-        # Block by block: one reduction down the rows is ten times slower on JAX 0.10.
-        blocks = (n - 1) // rows
-        total = squares(blocks * rows, n - blocks * rows)
-        if blocks == 0:
-            return total
-        return lax.fori_loop(0, blocks, lambda i, total: total + squares(i * rows, rows), total)
+        zeros = jnp.zeros_like(weights[0] * (self.matrix[0] - center))
+        return lax.scan(add, zeros, (weights, self.matrix), unroll=4)[0]
 
     def column_peaks(self, weights: Array, center: Array) -> Array:
         return jnp.max(weights[:, None] * jnp.abs(self.matrix - center), axis=0)

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxcons.arrays import inner, machine_eps, matmul, ratio
 from jaxcons.design import Design
@@ -92,7 +92,12 @@ class WeightedGram(Hessian, Node):
         """The p x p matrix."""
         center = self.center()
         scaled = (self.design.dense() - center) * jnp.sqrt(self.weights)[:, None]
-        gram = matmul(scaled.T, scaled)
+        # A batch of short products is faster than a long and narrow one, if XLA keeps it unfused.
+        n, p = scaled.shape
+        blocks = max(1, n // max(128, 2 * p))
+        stacked = jnp.pad(scaled, ((0, -n % blocks), (0, 0))).reshape(blocks, -1, p)
+        stacked = lax.optimization_barrier(stacked)
+        gram = lax.optimization_barrier(matmul(stacked.mT, stacked)).sum(axis=0)
         varies = self._unless_constant(jnp.diagonal(gram), center) != 0
         return jnp.where(varies & varies[:, None], gram, 0)
 

@@ -73,13 +73,13 @@ class SubGaussian(Noise):
     sigma: Numeric | float
 
     def log_tail(self, t: Array, length: Array, peak: Array) -> Array:
-        return jnp.log(2.0) - ratio(t, self.sigma * length, jnp.inf) ** 2 / 2
+        return jnp.log(2.0) - ratio(t, length * self.sigma, jnp.inf) ** 2 / 2
 
     def block_bound(self, blocks: Spectrum, weights: Array, delta: Array) -> Array:
         # Hsu, Kakade and Zhang (2012), with δ shared equally among the blocks.
         x = jnp.log(weights.size / delta)
         squares = blocks.trace + 2 * jnp.sqrt(x) * blocks.frobenius + 2 * x * blocks.operator
-        return self.sigma * jnp.max(root(squares) / weights)
+        return jnp.max(root(squares) / weights) * self.sigma
 
 
 class Gaussian(SubGaussian):
@@ -90,7 +90,7 @@ class Gaussian(SubGaussian):
     """
 
     def log_tail(self, t: Array, length: Array, peak: Array) -> Array:
-        return jnp.log(2.0) + log_ndtr(-ratio(t, self.sigma * length, jnp.inf))
+        return jnp.log(2.0) + log_ndtr(-ratio(t, length * self.sigma, jnp.inf))
 
     def in_paper(self) -> Noise:
         return SubGaussian(self.sigma)
@@ -138,7 +138,7 @@ class FiniteVariance(Noise):
     sigma: Numeric | float
 
     def log_tail(self, t: Array, length: Array, peak: Array) -> Array:
-        return 2 * jnp.log(self.sigma * length / t)
+        return 2 * jnp.log(length * self.sigma / t)
 
     def block_bound(self, blocks: Spectrum, weights: Array, delta: Array) -> Array:
-        return self.sigma * root(jnp.sum(blocks.trace / weights**2) / delta)
+        return root(jnp.sum(blocks.trace / weights**2) / delta) * self.sigma

@@ -96,12 +96,20 @@ class Loss(Node, ABC):
         """Conditions on the data. A solver flags a loss that was traced and breaks one."""
         return iter(())
 
+    def null_point(self) -> Point:
+        """The null model, evaluated."""
+        return self.evaluate(self.start())
+
     def evaluate(self, params: Array) -> Point:
         """The value and the gradient; both are non-finite outside the loss's domain."""
         value, gradient = jax.value_and_grad(self)(params)
         gradient = jnp.where(jnp.isfinite(value), gradient, jnp.nan)
         rounding = 4 * machine_eps(value) * (jnp.abs(value) + jnp.abs(gradient * params).sum())
         return Point(params, jnp.zeros_like(value), value, rounding, gradient)
+
+    def value_at(self, point: Point) -> Array:
+        """`L_n` itself at a point, with any constant that `point.value` leaves out."""
+        return point.value
 
     def hessian(self, point: Point) -> Hessian:
         """The second derivative at a point."""

@@ -107,8 +107,8 @@ class GLM(Loss):
         if intercept is None and self.intercept:
             raise ValueError("this loss has an intercept: call it as loss(params, intercept)")
         shift = jnp.asarray(0 if intercept is None else intercept, params.dtype)
-        eta = self._counted(self._predictor(params) + (shift + self._center_effect(params)))
-        return inner(self.weights, self.family.log_partition(eta) - self.y * eta)
+        eta = self._predictor(params) + (shift + self._center_effect(params))
+        return self._mean_loss(self._counted(eta))
 
     @property
     def intercept(self) -> bool:
@@ -128,23 +128,15 @@ class GLM(Loss):
     def start(self) -> Array:
         return jnp.zeros(self.design.shape[1], self.y.dtype)
 
+    def null_point(self) -> Point:
+        eta = jnp.zeros_like(self.y) if self.offset is None else self.offset
+        return self._point(self.start(), eta)
+
     def evaluate(self, params: Array) -> Point:
-        eta = self._predictor(params)
-        shift = jnp.zeros((), eta.dtype)
-        if self.intercept:
-            shift = best_intercept(self.family, eta, self.y, self.weights)
-        eta = self._counted(eta + shift)
-        variance, residual = self.family.variance(eta), self.family.residual(eta, self.y)
-        if self.intercept:
-            # One more Newton step, too small to add to b, makes the residuals sum to zero.
-            residual -= variance * ratio(
-                inner(self.weights, residual), inner(self.weights, variance)
-            )
-        value = inner(self.weights, self.family.fenchel_young(eta, self.y, 0.0))
-        rounding = 4 * machine_eps(eta) * (value + inner(self.weights, jnp.abs(residual * eta)))
-        gradient = self.design.rmatvec(self.weights * residual)
-        intercept = shift - self._center_effect(params)
-        return Point(params, intercept, value, rounding, gradient, _Fitted(eta, variance, residual))
+        return self._point(params, self._predictor(params))
+
+    def value_at(self, point: Point) -> Array:
+        return self._mean_loss(point.cache.eta)
 
     def hessian(self, point: Point) -> WeightedGram:
         # A constant, where it is one, lets lanes of a vmap over y share the Hessian.
@@ -198,6 +190,26 @@ class GLM(Loss):
             nu = 1 / jnp.linalg.eigvalsh(inverse)[-1]
             reach = self._counted(jnp.linalg.norm(self.design.dense(), axis=1)).max()
         return jnp.where(values[0] > 0, nu, 0), self.family.concordance * reach
+
+    def _point(self, params: Array, eta: Array) -> Point:
+        shift = jnp.zeros((), eta.dtype)
+        if self.intercept:
+            shift = best_intercept(self.family, eta, self.y, self.weights)
+        eta = self._counted(eta + shift)
+        variance, residual = self.family.variance(eta), self.family.residual(eta, self.y)
+        if self.intercept:
+            # One more Newton step, too small to add to b, makes the residuals sum to zero.
+            residual -= variance * ratio(
+                inner(self.weights, residual), inner(self.weights, variance)
+            )
+        value = inner(self.weights, self.family.fenchel_young(eta, self.y, 0.0))
+        rounding = 4 * machine_eps(eta) * (value + inner(self.weights, jnp.abs(residual * eta)))
+        gradient = self.design.rmatvec(self.weights * residual)
+        intercept = shift - self._center_effect(params)
+        return Point(params, intercept, value, rounding, gradient, _Fitted(eta, variance, residual))
+
+    def _mean_loss(self, eta: Array) -> Array:
+        return inner(self.weights, self.family.log_partition(eta) - self.y * eta)
 
     def _predictor(self, params: Array) -> Array:
         eta = self.design.matvec(params)

@@ -15,6 +15,8 @@ _STYLE: Any = {
     "font.family": "STIXGeneral",
     "mathtext.fontset": "stix",
     "font.size": 10,
+    "figure.constrained_layout.h_pad": 0.07,
+    "figure.constrained_layout.w_pad": 0.07,
     "axes.titlesize": 10,
     "axes.titlelocation": "left",
     "axes.spines.top": False,
@@ -25,8 +27,7 @@ _STYLE: Any = {
     "lines.markersize": 4,
 }
 _MARKERS = "os^Dv<>"
-# The short dash as a marker keeps a bound visible where it is finite at only one n.
-_BOUND: dict[str, Any] = {"linestyle": "--", "marker": "_"}
+_BOUND: dict[str, Any] = {"linestyle": "--"}
 _PLAIN: dict[str, Any] = {"linestyle": ":"}
 
 
@@ -46,15 +47,18 @@ def sweep_curves(table: Table, delta: float, swept: str) -> Figure:
         if fitted:
             series = _series(table[swept][0], r"\alpha" if swept == "alpha" else r"\lambda")
             _draw_bounded(axes[1], table, "excess_loss", "loss_bound", series, quantile)
-            axes[1].set(title="(b) Excess loss (Theorem 1)", ylabel=r"$L(\hat\theta)-L(\theta^*)$")
+            axes[1].set(
+                title="(b) Excess loss (Theorem 1)", ylabel=r"$L(\hat\theta)-L(\theta^{\!\ast})$"
+            )
             _draw_bounded(axes[2], table, "error", "error_bound", series, quantile)
             axes[2].set(
-                title="(c) Error (Theorem 2)", ylabel=r"$\Vert\hat\theta-\theta^*\Vert_\infty$"
+                title="(c) Error (Theorem 2)",
+                ylabel=r"$\Vert\hat\theta-\theta^{\!\ast}\Vert_\infty$",
             )
             _draw_signs(axes[3], table, series)
             axes[3].set(
                 title="(d) Sign recovery (Theorem 3)",
-                ylabel="share of trials with every sign right",
+                ylabel="P(every sign is right)",
             )
             keys = [Line2D([], [], **style) for style in series]
             figure.legend(
@@ -79,9 +83,15 @@ def _key(label: str, **style: Any) -> Line2D:
     return Line2D([], [], color="0.25", label=label, **style)
 
 
+def _draw_bound(ax: Axes, n: np.ndarray, bound: np.ndarray, **style: Any) -> None:
+    # A line through one point is invisible.
+    marker = "_" if np.isfinite(bound).sum() == 1 else ""
+    ax.plot(n, bound, marker=marker, markersize=10, **_BOUND, **style)
+
+
 def _draw_rate(ax: Axes, table: Table, quantile: str) -> None:
     n = table["n"][:, 0]
-    ax.plot(n, table["eps_theory"][:, 0], color="#b2182b", label="theory", **_BOUND)
+    _draw_bound(ax, n, table["eps_theory"][:, 0], color="#b2182b", label="theory")
     ax.plot(
         n, table["eps_empirical"][:, 0], color="0.15", marker="o", label=f"empirical, {quantile}"
     )
@@ -94,7 +104,7 @@ def _draw_bounded(
 ) -> None:
     for i, style in enumerate(series):
         ax.plot(table["n"][:, i], table[measure][:, i], **style)
-        ax.plot(table["n"][:, i], table[bound][:, i], color=style["color"], **_BOUND)
+        _draw_bound(ax, table["n"][:, i], table[bound][:, i], color=style["color"])
     if np.any(table[measure] > 0):
         ax.set_yscale("log", nonpositive="mask")
     label = "bound" if np.isfinite(table[bound]).any() else "no finite bound"
@@ -107,12 +117,22 @@ def _draw_signs(ax: Axes, table: Table, series: list[dict[str, Any]]) -> None:
             table[name][:, i] for name in ("n", "signs_recovered", "signs_guaranteed")
         )
         ax.plot(n, table["plain_signs_recovered"][:, i], color=style["color"], **_PLAIN)
-        ax.plot(n, share, **style, markerfacecolor="white")
-        ax.plot(n[sure], share[sure], **style, linestyle="none", zorder=3)
-    ax.set_ylim(-0.04, 1.04)
+        # Shares often coincide at 0 or 1, so each series is drawn smaller than the one beneath.
+        size = 1.9 - 1.1 * i / max(len(series) - 1, 1)
+        sized = {**style, "markersize": 4 * size, "linewidth": 1.1 * size}
+        ax.plot(n, share, **sized, markerfacecolor="white")
+        ax.plot(n[sure], share[sure], **sized, linestyle="none")
+    ax.set(ylim=(-0.05, 1.22), yticks=np.linspace(0, 1, 5))
     keys = [
         _key("plain fit", **_PLAIN),
         _key(r"cut at $\tau$", marker="o", markerfacecolor="white"),
         _key("guaranteed", marker="o", linestyle="none"),
     ]
-    ax.legend(handles=keys)
+    ax.legend(
+        handles=keys,
+        loc="upper center",
+        ncols=3,
+        columnspacing=0.9,
+        handletextpad=0.4,
+        borderaxespad=0,
+    )

@@ -109,7 +109,8 @@ class Group(Norm, Separable):
         return None if self.weights is None else self._spread(self._weights(params) == 0, params)
 
     def restrict(self, indices: Array) -> Self:
-        # Each group is renamed after the position of one of its members.
+        # Each group is renamed after the position of one of its members, so there are as many
+        # names as coordinates. Their sizes are not static, and only `blocks` would need them.
         labels = jnp.asarray(self.labels)[indices]
         renamed = (
             jnp.zeros(self._count(), labels.dtype)

@@ -9,8 +9,9 @@ from jax import Array, lax
 from jaxcons.arrays import machine_eps, varying_like
 from jaxcons.losses.base import Point
 from jaxcons.solvers.accelerated import Effort, Proposal
-from jaxcons.solvers.control import select, when
+from jaxcons.solvers.control import when
 from jaxcons.solvers.gap import duality_gap, has_gap
+from jaxcons.solvers.line_search import line_search
 from jaxcons.solvers.newton import newton_step, suits_newton
 from jaxcons.solvers.problem import Problem
 from jaxcons.solvers.solution import Status
@@ -21,7 +22,6 @@ _RUNNING = -1
 _STEPS_PER_ROUND = 2000
 _DEEPEST_REDUCTION = 1e-4  # Steps may use a float32 Hessian, which resolves no more.
 _IDLE_ROUNDS_BEFORE_STALL = 6
-_MAX_BACKTRACKS = 60
 
 
 class Progress(NamedTuple):
@@ -100,7 +100,7 @@ def minimize(
         # Only a first-order step can bring a block onto the face, so it gets every odd idle round.
         first_order = running & (~use_newton | (idle % 2 == 1))
         proposal = when(first_order, lambda: step(problem, point, lam, effort), proposal)
-        point, improved = _line_search(problem, point, proposal.params, lam, running)
+        point, improved = line_search(problem, point, proposal.params, lam, running)
         return Progress(
             point,
             gap,
@@ -118,28 +118,3 @@ def minimize(
     return lax.while_loop(
         lambda state: state.status == _RUNNING, run_round, varying_like(first, valid)
     )
-
-
-def _line_search(
-    problem: Problem, point: Point, proposed: Array, lam: Array, active: Array
-) -> tuple[Point, Array]:
-    """Move towards the proposal without raising the objective; say whether it clearly fell."""
-    before = problem.objective(point, lam)
-    rounding = point.rounding + 4 * machine_eps(before) * jnp.abs(before)
-
-    def attempt(state: tuple[Point, Array, Array, Array]) -> tuple[Point, Array, Array, Array]:
-        _, _, params, tries = state
-        trial = problem.loss.evaluate(params)
-        change = jnp.where(
-            jnp.isfinite(trial.gradient).all(), problem.objective(trial, lam) - before, jnp.inf
-        )
-        # An overflow or a huge rise calls for a much shorter step than a near miss does.
-        fraction = jnp.where(change < 10 * problem.null_deviance, 0.5, 0.1).astype(params.dtype)
-        return trial, change, point.params + fraction * (params - point.params), tries + 1
-
-    trial, change, _, _ = lax.while_loop(
-        lambda state: active & ~(state[1] <= rounding) & (state[3] < _MAX_BACKTRACKS),
-        attempt,
-        varying_like((point, jnp.full_like(before, jnp.inf), proposed, jnp.array(0)), before),
-    )
-    return select(change <= rounding, trial, point), change < -rounding

@@ -23,7 +23,7 @@ class Problem(Node):
 
     @classmethod
     def build(cls, loss: Loss, regularizer: Regularizer) -> "Problem":
-        null = loss.evaluate(loss.start())
+        null = loss.null_point()
         hessian = loss.hessian(null)
         model = hessian.model(may_copy=False) if loss.quadratic else hessian
         deviance = loss.null_deviance(null)

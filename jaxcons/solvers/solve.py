@@ -196,7 +196,7 @@ def _solve_each(
         valid = sound & nonnegative("lam", lam).holds
         end = minimize(problem, step, start, lam, tol, max_steps, valid)
         params, intercept = (jnp.where(valid, x, jnp.nan) for x in end.point[:2])
-        objective = loss(params, intercept) + lam * regularizer(params)
+        objective = loss.value_at(end.point) + lam * regularizer(params)
         solution = Solution(
             params, intercept, lam, objective, end.gap, end.residual, end.status, end.steps
         )

@@ -42,6 +42,8 @@ def working_set_step(problem: Problem, point: Point, lam: Array, effort: Effort)
         model = model.model(may_copy=size < p)
         params, gradient = point.params[chosen], point.gradient[chosen]
         reduction = jnp.where(n_wanted <= size, _REDUCTION, _REDUCTION_IF_INCOMPLETE)
+        if size == p and problem.loss.quadratic:
+            reduction = effort.reduction  # The model is the problem.
         proposal = accelerate(
             lambda moved: gradient + model @ (moved - params),
             penalty,

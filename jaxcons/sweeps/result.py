@@ -118,7 +118,8 @@ class SweepResult:
 
     def __repr__(self) -> str:
         _, grid, trials = self.error.shape
-        return f"SweepResult(ns={self.ns.tolist()}, {grid} {self.swept}, {trials} trials, delta={self.delta})"
+        sizes = f"ns={self.ns.tolist()}, {grid} {self.swept}, {trials} trials"
+        return f"SweepResult({sizes}, delta={self.delta})"
 
 
 def load(path: str | os.PathLike[str]) -> SweepResult:

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxcons import theory
-from jaxcons.arrays import as_numeric, as_parameter
+from jaxcons.arrays import as_numeric, as_parameter, on_cpu
 from jaxcons.losses import Loss
 from jaxcons.noise import Noise
 from jaxcons.populations import Population
@@ -21,8 +21,7 @@ from jaxcons.solvers import ConvergenceWarning, solve
 from jaxcons.sweeps.result import SweepResult
 
 # How many numbers one per-sample array may hold across a chunk's trials and values of λ.
-_ENTRIES_PER_CHUNK = {"cpu": 2**18}
-_ENTRIES_PER_CHUNK_ON_ACCELERATOR = 2**24
+_ENTRIES_ON_CPU, _ENTRIES_ON_ACCELERATOR = 2**18, 2**24
 
 
 class _Fits(NamedTuple):
@@ -192,8 +191,8 @@ def _run_chunk(
 
 
 def _chunk_size(expected: Loss, trials: int, fits_per_trial: int) -> int:
-    """The size of the fewest equal chunks that keep within the limit, so that one compile serves."""
-    limit = _ENTRIES_PER_CHUNK.get(jax.default_backend(), _ENTRIES_PER_CHUNK_ON_ACCELERATOR)
+    """The size of the fewest chunks within the limit; they are equal, so one compile serves."""
+    limit = _ENTRIES_ON_CPU if on_cpu() else _ENTRIES_ON_ACCELERATOR
     longest = max(max(np.shape(leaf), default=1) for leaf in jax.tree.leaves(expected))
     chunks = min(trials, -(-trials * max(fits_per_trial, 1) * longest // limit))
     return -(-trials // chunks)

@@ -15,9 +15,10 @@ _VERSION_KEY = "jaxcons_sweep_format"
 def write(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
     """Write the whole file or, if interrupted, leave what was there."""
     partial = Path(f"{os.fspath(path)}.{os.getpid()}.partial")
+    entries: dict[str, Any] = {**fields, _VERSION_KEY: FORMAT_VERSION}
     try:
         with partial.open("wb") as file:
-            np.savez_compressed(file, **(fields | {_VERSION_KEY: FORMAT_VERSION}))
+            np.savez_compressed(file, **entries)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -33,6 +34,6 @@ def read(path: str | os.PathLike[str], names: list[str]) -> dict[str, Any]:
         raise ValueError(f"{path} is damaged or is not a jaxcons sweep: {error}") from None
     if version > FORMAT_VERSION:
         raise ValueError(
-            f"{path} has format {version}, and this jaxcons reads up to {FORMAT_VERSION}; upgrade it"
+            f"{path} has format {version}, past the {FORMAT_VERSION} known here; upgrade jaxcons"
         )
     return {name: array if array.ndim else array.item() for name, array in arrays.items()}

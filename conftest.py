@@ -1,0 +1,30 @@
+"""Settings for the tests and for the examples in docstrings."""
+
+import jax
+import jax.numpy as jnp
+import matplotlib
+import pytest
+
+import jaxcons as jc
+
+jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_num_cpu_devices", 2)
+matplotlib.use("Agg")
+
+
+@pytest.fixture(autouse=True)
+def _in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _usual_imports(doctest_namespace):
+    modules = {name: getattr(jc, name) for name in ("families", "losses", "noise", "populations")}
+    doctest_namespace.update(modules, jax=jax, jnp=jnp, jc=jc, reg=jc.regularizers)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _forget_compiled_programs():
+    # Each holds many memory maps, and a process may have only so many.
+    yield
+    jax.clear_caches()

@@ -1,0 +1,57 @@
+"""How far to go towards a proposal."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcons.arrays import inner, machine_eps, ratio, varying_like
+from jaxcons.losses.base import Point
+from jaxcons.solvers.control import select
+from jaxcons.solvers.problem import Problem
+
+_MAX_TRIES = 60
+
+
+class _State(NamedTuple):
+    best: Point
+    change: Array  #: In the objective at `best`; positive until a trial is accepted.
+    params: Array  #: What to try next.
+    tries: Array
+    searching: Array
+
+
+def line_search(
+    problem: Problem, point: Point, proposed: Array, lam: Array, active: Array
+) -> tuple[Point, Array]:
+    """Move without raising the objective, and say whether it fell by more than rounding."""
+    before = problem.objective(point, lam)
+    rounding = point.rounding + 4 * machine_eps(before) * jnp.abs(before)
+    move = proposed - point.params
+
+    def attempt(state: _State) -> _State:
+        trial = problem.loss.evaluate(state.params)
+        change = problem.objective(trial, lam) - before
+        accepted = (change <= state.change) & jnp.isfinite(trial.gradient).all()
+
+        # An overflow or a huge rise calls for a much shorter step than a near miss does.
+        fraction = jnp.where(change < 10 * problem.null_deviance, 0.5, 0.1)
+        shorter = point.params + fraction * (state.params - point.params)
+        retreat = ~accepted & (state.change >= rounding) & (state.tries < _MAX_TRIES)
+
+        # Where curvature fades, as in a logistic tail, a Newton step falls short. The share of
+        # the first slope that remains says by how much; a secant would go only half far enough.
+        penalty_change = change - (trial.value - point.value)
+        first, last = (inner(at.gradient, move) + penalty_change for at in (point, trial))
+        remaining = jnp.minimum(ratio(last, first), 0.5)
+        longer = proposed + 2 * move * remaining / (1 - remaining)
+        longer = jnp.where(longer * proposed > 0, longer, 0)
+        extend = accepted & (state.tries == 0) & (change < -rounding) & (remaining > 0.15)
+        extend &= not problem.loss.quadratic
+
+        best = select(accepted, (trial, change), (state.best, state.change))
+        return _State(*best, jnp.where(extend, longer, shorter), state.tries + 1, extend | retreat)
+
+    start = varying_like(_State(point, rounding, proposed, jnp.array(0), active), before)
+    end = lax.while_loop(lambda state: state.searching, attempt, start)
+    return end.best, end.change < -rounding

@@ -1,0 +1,64 @@
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import jaxcons as jc
+from jaxcons import families, populations
+from jaxcons import regularizers as reg
+from tests.reference import FAMILIES
+
+TRUTH, KEY = np.array([0.8, -0.5, 0.0]), jax.random.key(0)
+
+
+def draws(population, expected, statistic, seed=1):
+    keys = jax.random.split(jax.random.key(seed), 4000)
+    return np.asarray(jax.vmap(lambda key: statistic(population.draw(key, expected)))(keys))
+
+
+@pytest.mark.parametrize("family", FAMILIES.values())
+def test_the_expected_loss_is_the_mean_of_the_draws(family):
+    population, at = populations.GLM(TRUTH, family, "gaussian"), np.array([1.0, 1.0, -1.0])
+    expected = population.expected_loss(KEY, 30)
+    assert (
+        stats.ttest_1samp(
+            draws(population, expected, lambda loss: loss(at)), float(expected(at))
+        ).pvalue
+        > 1e-6
+    )
+    assert_allclose(jax.grad(expected)(TRUTH), 0, atol=1e-12)
+
+
+def test_the_reduced_gaussian_population_has_the_same_law():
+    population = populations.GLM(TRUTH, design="gaussian", sigma=2)
+    expected = population.expected_loss(KEY, 40)
+    source, reduced = population.reduce(expected)
+    assert reduced.y.shape == (3,)
+    assert_allclose(reduced([1, 2, 3]), expected([1, 2, 3]))
+    full = draws(population, expected, lambda loss: jc.deviation(loss, expected, reg.L1()))
+    cheap = draws(source, reduced, lambda loss: jc.deviation(loss, reduced, reg.L1()), seed=2)
+    assert stats.ks_2samp(full, cheap).pvalue > 1e-6
+
+
+def test_designs_by_array_and_by_function():
+    rows = np.arange(30.0).reshape(10, 3)
+    for design in (rows, lambda key, shape: rows[: shape[0]]):
+        assert_allclose(
+            populations.GLM(TRUTH, design=design).expected_loss(KEY, 4).y, rows[:4] @ TRUTH
+        )
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: populations.GLM([1, np.nan]), r"theta_star\[1\] is nan"),
+        (lambda: populations.GLM(TRUTH, sigma=0), "sigma must be finite and positive"),
+        (lambda: populations.GLM(TRUTH, design="uniform"), "design must be one of"),
+        (lambda: populations.GLM(TRUTH, design=np.ones((5, 3))).expected_loss(KEY, 6), r"\(6, 3\)"),
+        (lambda: populations.GLM([1e4], families.Poisson()).expected_loss(KEY, 9), "mean response"),
+    ],
+)
+def test_bad_input(call, cause):
+    with pytest.raises(ValueError, match=cause):
+        call()

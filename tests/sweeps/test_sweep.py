@@ -1,0 +1,170 @@
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+import jaxcons as jc
+from jaxcons import families, noise, populations
+from jaxcons import regularizers as reg
+
+TRUTH = np.array([1.0, -1.0, 0, 0, 0, 0])
+GAUSSIAN = populations.GLM(TRUTH, families.Gaussian(), sigma=0.5)
+
+
+def run(alphas=(1, 2), ns=(50, 20_000), trials=400, **options):
+    return jc.sweep(GAUSSIAN, reg.L1(), ns, alphas, trials=trials, **options)
+
+
+result = cache(run)
+
+
+def test_gaussian_lasso_agrees_with_the_theory():
+    swept, check = result(), result().check()
+    assert swept.deviations.shape == (2, 400)
+    assert (
+        swept.excess_loss.shape == swept.error.shape == swept.signs_recovered.shape == (2, 2, 400)
+    )
+    assert_allclose(swept.eps_theory, 0.5 * np.sqrt(2 * np.log(12 / 0.05) / swept.ns))
+    assert_allclose(swept.loss_bound, np.outer(swept.eps_theory, [4, 6]), atol=1e-9)
+    assert check.ok
+    assert min(check.tested) > 0
+    assert swept.signs_guaranteed.tolist() == [[False, False], [True, True]]
+
+
+def test_an_orthogonal_design_gives_known_laws():
+    # With XᵀX = nI the fit is a soft threshold, and the deviation a maximum of |N(0, σ²/n)|.
+    population = populations.GLM(TRUTH, design=np.tile(np.eye(6) * 6**0.5, (100, 1)), sigma=0.5)
+    swept = jc.sweep(population, reg.L1(), [600], lams=[0.0, 5.0], trials=400)
+    law = stats.halfnorm(scale=0.5 / 600**0.5)
+    assert stats.kstest(swept.deviations[0], lambda t: law.cdf(t) ** 6).pvalue > 1e-6
+    assert_allclose(swept.error[0], [swept.deviations[0], np.ones(400)], atol=1e-8)
+    assert_allclose(swept.excess_loss[0, 1], 1)
+    assert swept.loss_bound[0, 0] == np.inf
+    assert swept.plot().legends[0].texts[1].get_text() == r"$\lambda=5$"
+
+
+@pytest.mark.parametrize(
+    ("family", "regularizer"),
+    [
+        (families.Bernoulli(), reg.Group([[0, 1], [2, 3], [4, 5]])),
+        (families.Poisson(), reg.ElasticNet()),
+        (families.Gaussian(), reg.Tikhonov()),
+    ],
+)
+def test_other_pairs_agree_with_the_theory(family, regularizer):
+    swept = jc.sweep(populations.GLM(TRUTH, family), regularizer, [500], [1, 2], trials=200)
+    assert swept.check().ok
+    assert min(swept.check().tested[:2]) > 300
+
+
+def test_more_features_than_samples_bounds_only_the_loss():
+    check = run(ns=[4]).check()
+    assert check.ok
+    assert check.tested[1:] == (0, 0)
+    assert "Theorem 2 (error): not tested" in repr(check)
+
+
+def test_a_rate_that_is_too_small_fails():
+    assert not run(rate=lambda *arguments: 0.7 * jc.rate(*arguments)).check().ok
+    check = run(noise=noise.SubGaussian(0.3)).check()
+    assert not check
+    assert "FAIL" in repr(check)
+
+
+def test_the_binomial_test_passes_an_exact_rate_and_fails_past_its_critical_count():
+    critical = int(stats.binom.isf(1e-3 / 2, 400, 0.05))
+    for count, ok in [(20, True), (critical, True), (critical + 1, False)]:
+        eps = np.sort(result().deviations)[:, -count - 1]
+        assert replace(result(), eps_theory=eps).check().ok == ok
+
+
+@pytest.mark.parametrize(
+    ("field", "theorem"), [("excess_loss", 0), ("error", 1), ("signs_recovered", 2)]
+)
+def test_one_broken_promise_fails(field, theorem):
+    values = getattr(result(), field).copy()
+    values[1, 0, result().deviations[1].argmin()] = False if theorem == 2 else 10
+    check = replace(result(), **{field: values}).check()
+    assert not check.ok
+    assert check.violations == tuple(np.eye(3)[theorem])
+
+
+def test_unconverged_fits_are_counted_apart():
+    with pytest.warns(jc.ConvergenceWarning, match="fits did not converge"):
+        swept = run(max_steps=1)
+    assert swept.check().unconverged == np.sum(~swept.converged) > 1000
+    assert np.isnan(swept.summary()["error"][-1])
+
+
+def test_a_trial_depends_only_on_seed_n_and_index():
+    assert_allclose(
+        run(None, ns=[20_000], trials=50_000).deviations[0, :400], result().deviations[1]
+    )
+    assert not np.any(run(seed=1).deviations == result().deviations)
+
+
+def test_summary_and_plot():
+    frame = result().to_dataframe()
+    assert frame[["n", "alpha"]].to_numpy().tolist() == [[50, 1], [50, 2], [20_000, 1], [20_000, 2]]
+    assert_allclose(frame.lam, frame.alpha * frame.eps_theory)
+    assert_allclose(frame.error[3], np.quantile(result().error[1, 1], 0.95))
+    rate_axes, *others = result().plot().axes
+    assert (rate_axes.get_xscale(), rate_axes.get_yscale(), len(others)) == ("log", "log", 3)
+    assert_allclose(
+        [line.get_ydata() for line in rate_axes.lines],
+        [result().eps_theory, result().eps_empirical],
+    )
+    assert len(run(None).plot().axes) == 1
+
+
+def test_save_and_load():
+    result().save("result")
+    for name, value in vars(jc.load("result")).items():
+        assert_array_equal(value, getattr(result(), name))
+
+
+def test_a_file_of_format_1_opens():
+    saved = jc.load(Path(__file__).with_name("format_1.npz"))
+    assert (saved.ns.tolist(), saved.error.shape, saved.swept) == (
+        [100, 10_000],
+        (2, 2, 20),
+        "alphas",
+    )
+    assert saved.check().ok
+
+
+def test_damaged_foreign_and_newer_files_are_refused():
+    result().save("whole.npz")
+    Path("cut.npz").write_bytes(Path("whole.npz").read_bytes()[:2000])
+    np.savez("foreign.npz", X=np.ones(3))
+    np.savez("newer.npz", jaxcons_sweep_format=99)
+    for name, cause in [
+        ("cut", "damaged"),
+        ("foreign", "not a jaxcons sweep"),
+        ("newer", "format 99"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            jc.load(f"{name}.npz")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"ns": [100, 0]}, r"ns\[1\] is 0"),
+        ({"ns": [10.5]}, "whole numbers"),
+        ({"ns": []}, "ns must hold"),
+        ({"trials": 0}, "trials must"),
+        ({"alphas": [-1]}, "alphas must"),
+        ({"lams": [1]}, "not both"),
+        ({"delta": 1.5}, "delta must"),
+        ({"tol": -1}, "tol must"),
+        ({"rate": lambda *_: np.nan}, "the rate must"),
+    ],
+)
+def test_bad_input(options, cause):
+    with pytest.raises(ValueError, match=cause):
+        run(**options)
