@@ -160,7 +160,10 @@ class GLM(Loss):
         change = self._counted(self.hessian(point).predictor_change(direction))
         low, high = self.family.support
         outward = jnp.where(change < 0, self.y == low, self.y == high)
-        return jnp.any(jnp.abs(change) > 0.5) & jnp.all(outward | (jnp.abs(change) < 0.1))
+        # The tail must be what drives the step; an outlier merely rides on any step at all.
+        curvature = self.weights * point.cache.variance * change**2
+        driven = jnp.sum(curvature, where=~outward) < 0.01 * curvature.sum()
+        return jnp.any(jnp.abs(change) > 0.5) & driven
 
     def noise_map(self) -> NoiseMap:
         low, high = self.family.support

@@ -108,7 +108,7 @@ def _draw_bounded(
     if np.any(table[measure] > 0):
         ax.set_yscale("log", nonpositive="mask")
     label = "bound" if np.isfinite(table[bound]).any() else "no finite bound"
-    ax.legend(handles=[_key(label, **_BOUND), _key(quantile)], loc="lower left")
+    ax.legend(handles=[_key(label, **_BOUND), _key(quantile)])
 
 
 def _draw_signs(ax: Axes, table: Table, series: list[dict[str, Any]]) -> None:
@@ -117,11 +117,10 @@ def _draw_signs(ax: Axes, table: Table, series: list[dict[str, Any]]) -> None:
             table[name][:, i] for name in ("n", "signs_recovered", "signs_guaranteed")
         )
         ax.plot(n, table["plain_signs_recovered"][:, i], color=style["color"], **_PLAIN)
-        # Shares often coincide at 0 or 1, so each series is drawn smaller than the one beneath.
-        size = 1.9 - 1.1 * i / max(len(series) - 1, 1)
-        sized = {**style, "markersize": 4 * size, "linewidth": 1.1 * size}
-        ax.plot(n, share, **sized, markerfacecolor="white")
-        ax.plot(n[sure], share[sure], **sized, linestyle="none")
+        # Shares often coincide at 0 or 1, so the series stand a little apart.
+        n = n * (n.max() / n.min()) ** (0.022 * (i - (len(series) - 1) / 2))
+        ax.plot(n, share, **style, markerfacecolor="white")
+        ax.plot(n[sure], share[sure], **style, linestyle="none")
     ax.set(ylim=(-0.05, 1.22), yticks=np.linspace(0, 1, 5))
     keys = [
         _key("plain fit", **_PLAIN),

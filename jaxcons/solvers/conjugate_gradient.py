@@ -22,12 +22,13 @@ def conjugate_gradient(
     apply: Callable[[Array], Array],
     target: Array,
     preconditioner: Array,
-    reduction: Array,
+    tolerance: Array,
     max_steps: Array,
 ) -> tuple[Array, Array]:
     """Solve `apply(x) = target` where the diagonal preconditioner is positive; x is 0 elsewhere.
 
-    Returns x and the number of steps. It stops early on a direction with no curvature.
+    It stops once `Σ preconditioner · residual²` is within `tolerance`, or on a direction with no
+    curvature, and returns x and the number of steps.
     """
 
     def advance(state: _State) -> _State:
@@ -51,7 +52,7 @@ def conjugate_gradient(
         jnp.zeros_like(target), target, preconditioner * target, size, jnp.zeros_like(max_steps)
     )
     end = lax.while_loop(
-        lambda state: (state.size > reduction**2 * size) & (state.steps < max_steps),
+        lambda state: (state.size > tolerance) & (state.steps < max_steps),
         advance,
         varying_like(start, size),
     )

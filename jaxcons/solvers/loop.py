@@ -79,7 +79,7 @@ def minimize(
         use_newton = live & (to_certify | to_move)
 
         def try_newton() -> tuple[Proposal, Array, Array]:
-            accuracy = jnp.where(to_certify | state.needs_newton, eps, reduction)
+            accuracy = jnp.where(to_certify | state.needs_newton, 4 * eps, reduction)
             proposal, direction = newton_step(problem, point, lam, accuracy, use_newton)
             sharper = jnp.fmin(gap, duality_gap(problem, point, lam, direction))
             return proposal, sharper, has_free & problem.loss.falls_forever(point, direction)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcons.arrays import inner, ratio, varying_like
+from jaxcons.arrays import inner, machine_eps, ratio, varying_like
 from jaxcons.losses.base import Point
 from jaxcons.regularizers import Separable
 from jaxcons.solvers.accelerated import Proposal
@@ -50,11 +50,15 @@ def newton_step(
     # Past the rank of H most directions feel only the penalty, so it alone should set the scale.
     penalty_rules = (face.sum() > hessian.max_rank()) & jnp.all((stiffness > 0) | ~face)
     scale = jnp.where(penalty_rules, stiffness, diagonal + stiffness)
+    preconditioner, target = ratio(face.astype(params.dtype), scale), -(point.gradient + lam * slope)
+    # Solving past the gradient's own rounding would send θ far along the null space of H.
+    deviance = jnp.minimum(jnp.abs(point.value), problem.null_deviance)
+    rounding = machine_eps(params) ** 2 * deviance * diagonal
     direction, steps = conjugate_gradient(
         lambda d: hessian @ d + lam * bend(d),
-        -(point.gradient + lam * slope),
-        ratio(face.astype(params.dtype), scale),
-        reduction,
+        target,
+        preconditioner,
+        inner(preconditioner, (reduction * target) ** 2 + rounding),
         jnp.where(active, jnp.minimum(10 + 4 * face.sum(), _MAX_CG_STEPS), 0).astype(jnp.int32),
     )
     if not isinstance(regularizer, Separable):

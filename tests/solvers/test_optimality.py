@@ -147,6 +147,14 @@ def test_polynomial_least_squares():
     )
 
 
+def test_interpolation_does_not_drift_along_the_null_space():
+    X, y = regression(12, 40)
+    X = 0.003 * X + np.linspace(-1, 1, 12)[:, None]
+    solution = jc.solve(losses.GLM(X, y, intercept=True), reg.L1(), 0)
+    least_norm = np.linalg.lstsq(X - X.mean(axis=0), y - y.mean(), rcond=1e-10)[0]
+    assert_allclose(solution.params, least_norm, atol=0.05 * np.abs(least_norm).max())
+
+
 def test_support_larger_than_any_working_set():
     X, y = regression(20, 600)
     solution = jc.solve(losses.GLM(X, y), reg.ElasticNet(1e4), 1e-3)

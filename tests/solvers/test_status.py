@@ -53,6 +53,14 @@ def test_separation_is_named(x, labels, family):
         assert jc.solve(loss, reg.L1(), 0).status == jc.Status.NO_MINIMUM
 
 
+@pytest.mark.parametrize("tol", [1e-2, 1e-4, 1e-6])
+def test_an_outlier_is_not_taken_for_separation(tol):
+    x, labels = np.c_[[-2, -1, 1, 2, 0.5, 1e8]], [0, 1, 0, 1, 1, 1]
+    for start in np.linspace(0.3, 0.6, 7):
+        loss = losses.GLM(x, labels, families.Bernoulli())
+        assert jc.solve(loss, reg.L1(), 0, tol=tol, init=[start]).status == jc.Status.OPTIMAL
+
+
 def test_a_penalty_mends_separation():
     loss = losses.GLM(np.c_[[-2, -1, 1, 2]], [0, 0, 1, 1], families.Bernoulli(), intercept=True)
     solution = jc.solve(loss, reg.L1(), 0.1)
