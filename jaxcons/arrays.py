@@ -58,6 +58,14 @@ def as_parameter(values: Any, name: str) -> Numeric:
     return array if isinstance(array, jax.Array) else array.astype(float)
 
 
+def as_scalar(value: Any, name: str) -> Numeric:
+    """`as_parameter`, for a setting that must be a single number."""
+    array = as_parameter(value, name)
+    if array.ndim:
+        raise ValueError(f"{name} must be one number, not an array of shape {array.shape}")
+    return array
+
+
 def float_dtype(*arrays: Numeric) -> np.dtype:
     """The precision of the first floating array: float32, or float64 where JAX allows it."""
     dtype = next(

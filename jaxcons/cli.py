@@ -48,10 +48,6 @@ def _sweep(options: argparse.Namespace) -> int:
     gaussian = options.loss == "gaussian"
     if not 0 <= options.sparsity <= options.p:
         raise ValueError(f"--sparsity must lie between 0 and --p, which is {options.p}")
-    if not gaussian and options.sigma != 1:
-        raise ValueError(
-            f"--sigma is for --loss gaussian; the mean sets the noise of {options.loss}"
-        )
     folder = _output_folder(options.out, options.overwrite)
     theta_star = np.where(np.arange(options.p) < options.sparsity, options.signal, 0.0)
     result = jc.sweep(

@@ -9,6 +9,7 @@ from jaxcons.arrays import matmul, on_cpu
 from jaxcons.pytree import Node
 
 _ENTRIES_IN_CACHE = 2**19
+_ROWS_IN_A_SUM = 32
 
 
 class Design(Node, ABC):
@@ -26,6 +27,14 @@ class Design(Node, ABC):
     @abstractmethod
     def rmatvec(self, values: Array) -> Array:
         """`Xᵀ u`."""
+
+    @abstractmethod
+    def careful_rmatvec(self, values: Array) -> Array:
+        """`Xᵀ u`, to within about one rounding of `|X|ᵀ |u|`, however many rows there are."""
+
+    @abstractmethod
+    def absolute(self) -> "Design":
+        """`|X|`, entry by entry."""
 
     @abstractmethod
     def columns(self, indices: Array) -> "Design":
@@ -58,6 +67,27 @@ class DenseDesign(Design):
 
     def rmatvec(self, values: Array) -> Array:
         return matmul(values, self.matrix)
+
+    def careful_rmatvec(self, values: Array) -> Array:
+        n = len(values)
+        rows = min(n, _ROWS_IN_A_SUM)
+
+        def add_block(block: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
+            total, lost = sums
+            # The last block is moved back to fit, and ignores the rows that it then repeats.
+            start = jnp.minimum(block * rows, n - rows)
+            fresh = start + jnp.arange(rows) >= block * rows
+            u = jnp.where(fresh, lax.dynamic_slice_in_dim(values, start, rows), 0)
+            X = lax.dynamic_slice_in_dim(self.matrix, start, rows)
+            # Kahan's summation carries what each addition rounds away.
+            term = matmul(u, X) + lost
+            return total + term, term - ((total + term) - total)
+
+        zeros = jnp.zeros_like(values[0] * self.matrix[0])
+        return lax.fori_loop(0, -(-n // rows), add_block, (zeros, zeros))[0]
+
+    def absolute(self) -> "DenseDesign":
+        return DenseDesign(jnp.abs(self.matrix))
 
     def columns(self, indices: Array) -> "DenseDesign":
         # Row by row: `matrix[:, indices]` builds the transpose and then copies it.

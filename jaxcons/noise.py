@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import log_ndtr
 
-from jaxcons.arrays import Numeric, as_parameter, ratio, root
+from jaxcons.arrays import Numeric, as_scalar, ratio, root
 from jaxcons.pytree import Node
 from jaxcons.requirements import Requirement, enforce, nonnegative
 
@@ -39,11 +39,7 @@ class Noise(Node, ABC):
     """
 
     def __post_init__(self) -> None:
-        for name, given in list(vars(self).items()):
-            value = as_parameter(given, name)
-            if value.ndim:
-                raise ValueError(f"{name} must be one number that holds for every sample")
-            self._assign(**{name: value})
+        self._assign(**{name: as_scalar(value, name) for name, value in vars(self).items()})
         enforce(*self.requirements())
 
     def requirements(self) -> Iterator[Requirement]:
@@ -96,17 +92,20 @@ class Gaussian(SubGaussian):
         return SubGaussian(self.sigma)
 
 
-class Bounded(SubGaussian):
-    """Each `t` lies in an interval of this width, so `σ = width / 2` (Hoeffding's lemma).
+class Bounded(Noise):
+    """Each `t` lies in an interval of this width: sub-Gaussian with `σ = width / 2` (Hoeffding).
 
     >>> noise.Bounded(width=1)
-    Bounded(sigma=0.5)
+    Bounded(width=1.0)
     """
 
-    def __init__(self, width: Numeric | float) -> None:
-        width = as_parameter(width, "width")
-        enforce(nonnegative("width", width))
-        super().__init__(width / 2)
+    width: Numeric | float
+
+    def log_tail(self, t: Array, length: Array, peak: Array) -> Array:
+        return SubGaussian(self.width / 2).log_tail(t, length, peak)
+
+    def block_bound(self, blocks: Spectrum, weights: Array, delta: Array) -> Array:
+        return SubGaussian(self.width / 2).block_bound(blocks, weights, delta)
 
 
 class SubExponential(Noise):

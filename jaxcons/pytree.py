@@ -7,6 +7,8 @@ from typing import Any, Self, dataclass_transform
 import jax
 import numpy as np
 
+from jaxcons.arrays import is_traced
+
 
 def static(**options: Any) -> Any:
     """Declare a field that is part of the tree's structure: a new value recompiles."""
@@ -54,6 +56,15 @@ class Node:
             f"{name}={_brief(value)}" for name, value in vars(self).items() if value is not None
         )
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def differ(first: Node, second: Node) -> bool:
+    """Whether two trees differ in structure, in shape, or in values that are not traced."""
+    ours, theirs = jax.tree.leaves(first), jax.tree.leaves(second)
+    return len({jax.tree.structure(first), jax.tree.structure(second)}) > 1 or any(
+        np.shape(a) != np.shape(b) or not (a is b or is_traced((a, b)) or np.allclose(a, b, atol=0))
+        for a, b in zip(ours, theirs, strict=True)
+    )
 
 
 def _brief(value: Any) -> str:

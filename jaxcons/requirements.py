@@ -39,6 +39,12 @@ def probability(name: str, values: Numeric) -> Requirement:
     return Requirement(name, "lie strictly between 0 and 1", values, (values > 0) & (values < 1))
 
 
+def expect(value: Any, kind: type, name: str, example: str) -> None:
+    """Raise a ValueError unless `value` is an instance of `kind`."""
+    if not isinstance(value, kind):
+        raise ValueError(f"{name} must be an instance such as {example}, not {value!r:.60}")
+
+
 def enforce(*requirements: Requirement) -> None:
     """Raise a ValueError that names the first offending entry. Traced values pass."""
     for name, must, values, holds in requirements:

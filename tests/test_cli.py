@@ -48,7 +48,7 @@ def test_another_loss_and_regularizer():
         ("--sparsity 9", "--sparsity"),
         ("--delta 2", "delta"),
         ("--sigma -1", "sigma"),
-        ("--loss poisson --sigma 2", "--sigma is for"),
+        ("--loss poisson --sigma 2", "sigma must be left out"),
     ],
 )
 def test_bad_options_exit_2_with_the_cause(arguments, cause, capsys):

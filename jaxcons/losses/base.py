@@ -33,20 +33,24 @@ class DualPoint(NamedTuple):
 
     residual: Array  #: u.
     gradient: Array  #: `Xᵀu`.
-    rounding: Array  #: The usual rounding error in each entry of `gradient`.
-    slack: Array  #: The most that rounding may plausibly have moved each entry.
+    rounding: Array  #: The rounding error in each entry of `gradient`.
+    blur: Array  #: The Fenchel-Young term that the rounding of Xθ could add by itself.
 
 
 class Duality(ABC):
-    """The loss's half of a duality gap."""
+    """The loss's half of a duality gap. `Point.value` must be its term at u = 0."""
 
     @abstractmethod
-    def dual_point(self, point: Point, direction: Array | None) -> DualPoint:
-        """`∇f` at θ, or its linear prediction at `θ + direction`."""
+    def quick_dual_point(self, point: Point) -> DualPoint:
+        """`∇f` at θ, with generous bounds on rounding that cost no pass over the data."""
 
     @abstractmethod
-    def fenchel_young(self, point: Point, residual: Array | None) -> Array:
-        """An upper bound on `f(Xθ) + f*(u) − <u, Xθ>`, rounding included. None means u = 0."""
+    def careful_dual_point(self, point: Point, direction: Array | None) -> DualPoint:
+        """`∇f` at θ, or its linear prediction at `θ + direction`, with the least rounding."""
+
+    @abstractmethod
+    def fenchel_young(self, point: Point, residual: Array) -> Array:
+        """`f(Xθ) + f*(u) − <u, Xθ>`."""
 
 
 class NoiseMap(NamedTuple):

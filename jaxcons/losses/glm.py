@@ -13,6 +13,7 @@ from jaxcons.arrays import (
     as_numeric,
     float_dtype,
     inner,
+    is_traced,
     machine_eps,
     matmul,
     on_host,
@@ -23,10 +24,11 @@ from jaxcons.arrays import (
 from jaxcons.design import DenseDesign, Design
 from jaxcons.families import Family, Gaussian
 from jaxcons.hessians import WeightedGram
-from jaxcons.losses.base import Duality, DualPoint, Loss, NoiseMap, Point
+from jaxcons.losses.base import Duality, Loss, NoiseMap, Point
+from jaxcons.losses.glm_duality import GLMDuality
 from jaxcons.losses.intercept import best_intercept
-from jaxcons.pytree import Node
-from jaxcons.requirements import Requirement, enforce, finite, nonnegative
+from jaxcons.pytree import differ
+from jaxcons.requirements import Requirement, enforce, expect, finite, nonnegative
 
 
 class _Fitted(NamedTuple):
@@ -52,7 +54,7 @@ class GLM(Loss):
     """
 
     design: Design  #: X, less `center`.
-    center: Array | None  #: With an intercept, the column means, whose size would cost digits.
+    center: Array | None  #: With an intercept, a shift of each column that saves digits.
     y: Array
     family: Family
     weights: Array  #: They sum to 1.
@@ -71,10 +73,7 @@ class GLM(Loss):
         offset: Any = None,
     ) -> None:
         family = Gaussian() if family is None else family
-        if not isinstance(family, Family):
-            raise ValueError(
-                f"family must be an instance such as families.Poisson(), not {family!r}"
-            )
+        expect(family, Family, "family", "families.Poisson()")
         X = as_numeric(X, "X")
         if X.ndim != 2 or X.size == 0:
             raise ValueError(f"X must have shape (samples, features), not {X.shape}")
@@ -82,14 +81,14 @@ class GLM(Loss):
         weights = np.ones(len(X)) if weights is None else _per_sample(weights, "weights", X)
         offset = None if offset is None else _per_sample(offset, "offset", X)
         enforce(finite("X", X))
-        for requirement in _requirements(y, family, weights, offset, intercept):
-            enforce(requirement)
+        enforce(*_requirements(y, family, weights, offset, intercept))
 
         dtype = float_dtype(X, y)
         weights = weights.astype(float) / abs(weights.astype(float).sum())
         center = None
         if intercept:
-            center = _column_means(X, weights, dtype)
+            # NumPy data is shifted in its own precision, before any rounding to float32.
+            center = _least_entries(X, weights).astype(dtype)
             X = X - center
         self._assign(
             design=DenseDesign(to_device(X, dtype, "X")),
@@ -108,7 +107,7 @@ class GLM(Loss):
             raise ValueError("this loss has an intercept: call it as loss(params, intercept)")
         shift = jnp.asarray(0 if intercept is None else intercept, params.dtype)
         eta = self._predictor(params) + (shift + self._center_effect(params))
-        return self._mean_loss(self._counted(eta))
+        return self._mean_loss(self.counted(eta))
 
     @property
     def intercept(self) -> bool:
@@ -118,9 +117,12 @@ class GLM(Loss):
     def quadratic(self) -> bool:
         return self.family.concordance == 0
 
-    def with_response(self, y: Array) -> Self:
+    def with_response(self, y: Any) -> Self:
         """The same model for other responses. Given `E y`, that is the expected loss."""
-        return self._replace(y=jnp.asarray(_per_sample(y, "y", self.design), self.y.dtype))
+        y = _per_sample(y, "y", self.design)
+        if not is_traced(y):
+            enforce(*_requirements(y, self.family, on_host(self.weights), None, self.intercept))
+        return self._replace(y=jnp.asarray(y, self.y.dtype))
 
     def requirements(self) -> Iterator[Requirement]:
         return _requirements(self.y, self.family, self.weights, self.offset, self.intercept)
@@ -153,11 +155,11 @@ class GLM(Loss):
         return jnp.where(exact, jnp.where(size > 0, size, 1), null.value)
 
     def duality(self) -> Duality:
-        return _GLMDuality(self, root(self.design.column_squares(self.weights, self.start())))
+        return GLMDuality(self, root(self.design.column_squares(self.weights, self.start())))
 
     def falls_forever(self, point: Point, direction: Array) -> Array:
         # Along an exponential tail Newton's step stays near 1, however small the gradient is.
-        change = self._counted(self.hessian(point).predictor_change(direction))
+        change = self.counted(self.hessian(point).predictor_change(direction))
         low, high = self.family.support
         outward = jnp.where(change < 0, self.y == low, self.y == high)
         # The tail must be what drives the step; an outlier merely rides on any step at all.
@@ -170,8 +172,13 @@ class GLM(Loss):
         return NoiseMap(WeightedGram(self.design, self.weights, self.intercept), high - low)
 
     def deviation_gradient(self, expected: Loss) -> Array:
-        if not isinstance(expected, GLM) or expected.design.shape != self.design.shape:
-            raise ValueError("the expected loss must be a GLM with the same design and y = E y")
+        if not isinstance(expected, GLM) or differ(
+            self._replace(y=None), expected._replace(y=None)
+        ):
+            raise ValueError(
+                "the expected loss must have the same design, family, weights, offset and "
+                "intercept; loss.with_response(mean of y) makes it"
+            )
         noise = self.y - expected.y
         if self.intercept:
             noise -= inner(self.weights, noise)
@@ -191,20 +198,23 @@ class GLM(Loss):
             nu, reach = 1 / jnp.diagonal(inverse).max(), jnp.zeros((), values.dtype)
         else:
             nu = 1 / jnp.linalg.eigvalsh(inverse)[-1]
-            reach = self._counted(jnp.linalg.norm(self.design.dense(), axis=1)).max()
+            reach = self.counted(jnp.linalg.norm(self.design.dense(), axis=1)).max()
         return jnp.where(values[0] > 0, nu, 0), self.family.concordance * reach
+
+    def counted(self, values: Array) -> Array:
+        """Per-sample values, zeroed where the weight is zero, since 0 · ∞ would be NaN."""
+        return jnp.where(self.weights > 0, values, 0)
 
     def _point(self, params: Array, eta: Array) -> Point:
         shift = jnp.zeros((), eta.dtype)
         if self.intercept:
             shift = best_intercept(self.family, eta, self.y, self.weights)
-        eta = self._counted(eta + shift)
+        eta = self.counted(eta + shift)
         variance, residual = self.family.variance(eta), self.family.residual(eta, self.y)
         if self.intercept:
             # One more Newton step, too small to add to b, makes the residuals sum to zero.
-            residual -= variance * ratio(
-                inner(self.weights, residual), inner(self.weights, variance)
-            )
+            newton = ratio(inner(self.weights, residual), inner(self.weights, variance))
+            residual -= variance * newton
         value = inner(self.weights, self.family.fenchel_young(eta, self.y, 0.0))
         rounding = 4 * machine_eps(eta) * (value + inner(self.weights, jnp.abs(residual * eta)))
         gradient = self.design.rmatvec(self.weights * residual)
@@ -221,40 +231,6 @@ class GLM(Loss):
     def _center_effect(self, params: Array) -> Array | float:
         return 0.0 if self.center is None else inner(self.center, params)
 
-    def _counted(self, values: Array) -> Array:
-        """A sample of weight zero must not overflow, since 0 · ∞ is NaN."""
-        return jnp.where(self.weights > 0, values, 0)
-
-
-class _GLMDuality(Duality, Node):
-    loss: GLM
-    column_norms: Array
-
-    def dual_point(self, point: Point, direction: Array | None) -> DualPoint:
-        loss, gradient, residual = self.loss, point.gradient, point.cache.residual
-        if direction is not None:
-            residual += point.cache.variance * loss.hessian(point).predictor_change(direction)
-            gradient = loss.design.rmatvec(loss.weights * residual)
-        size = root(inner(loss.weights, residual**2))
-        rounding = machine_eps(gradient) * self.column_norms * size
-        # A sum of n terms drifts by about sqrt(n) roundings when the rows are sorted.
-        return DualPoint(residual, gradient, rounding, rounding * (2 + len(residual) ** 0.5 / 4))
-
-    def fenchel_young(self, point: Point, residual: Array | None) -> Array:
-        loss, (eta, variance, _) = self.loss, point.cache
-        terms = point.value
-        if residual is not None:
-            terms = inner(
-                loss.weights, loss._counted(loss.family.fenchel_young(eta, loss.y, residual))
-            )
-        # η is known only to the rounding of its terms, and the divergence is locally a square.
-        sizes = (
-            self.column_norms if loss.center is None else self.column_norms + jnp.abs(loss.center)
-        )
-        eta_size = jnp.abs(eta) + inner(sizes, jnp.abs(point.params)) + (not loss.quadratic)
-        blur = inner(loss.weights * variance, (machine_eps(eta) * eta_size) ** 2)
-        return (root(jnp.maximum(terms, 0)) + root(blur)) ** 2
-
 
 def _per_sample(values: Any, name: str, X: Numeric | Design) -> Numeric:
     array = on_host(as_numeric(values, name))
@@ -265,10 +241,15 @@ def _per_sample(values: Any, name: str, X: Numeric | Design) -> Numeric:
     return array
 
 
-def _column_means(X: Numeric, weights: Numeric, dtype: np.dtype) -> Numeric:
-    # NumPy data is centered in its own precision, before any rounding to float32.
-    precise = X.dtype if isinstance(X, np.ndarray) and X.dtype == np.float64 else dtype
-    return (weights.astype(precise) @ X.astype(precise, copy=False)).astype(dtype)
+def _least_entries(X: Numeric, weights: Numeric) -> Numeric:
+    """Each column's value nearest zero, or zero if it has both signs.
+
+    Subtracting it removes a large mean and enlarges no entry. Subtracting the mean itself
+    would let one outlier round away all the others.
+    """
+    if isinstance(weights, np.ndarray) and not weights.all():
+        X = X[weights > 0]
+    return X.min(axis=0).clip(min=0) + X.max(axis=0).clip(max=0)
 
 
 def _requirements(

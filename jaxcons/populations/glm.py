@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcons import losses
-from jaxcons.arrays import Numeric, as_numeric, as_parameter, float_dtype, matmul
+from jaxcons.arrays import Numeric, as_numeric, as_scalar, float_dtype, matmul
 from jaxcons.families import Family, Gaussian
 from jaxcons.noise import Noise
 from jaxcons.populations.base import Population
 from jaxcons.pytree import static
-from jaxcons.requirements import enforce, finite, positive
+from jaxcons.requirements import Requirement, enforce, expect, finite, positive
 
 #: Designs with independent entries of mean 0 and variance 1.
 DESIGNS: dict[str, Callable[..., Array]] = {
@@ -49,13 +49,16 @@ class GLM(Population):
         design: Any = "rademacher",
         sigma: Any = 1.0,
     ) -> None:
-        theta_star, sigma = as_numeric(theta_star, "theta_star"), as_parameter(sigma, "sigma")
+        theta_star, sigma = as_numeric(theta_star, "theta_star"), as_scalar(sigma, "sigma")
         if theta_star.ndim != 1 or theta_star.size == 0:
             raise ValueError(
                 f"theta_star must be a non-empty vector, not of shape {theta_star.shape}"
             )
-        if sigma.ndim:
-            raise ValueError(f"sigma must be one number, not of shape {sigma.shape}")
+        family = Gaussian() if family is None else family
+        expect(family, Family, "family", "families.Poisson()")
+        if not isinstance(family, Gaussian):
+            must = f"be left out, since the mean sets the noise of {type(family).__name__}"
+            enforce(Requirement("sigma", must, sigma, sigma == 1))
         enforce(finite("theta_star", theta_star), positive("sigma", sigma))
         if isinstance(design, str) and design not in DESIGNS:
             raise ValueError(
@@ -64,7 +67,7 @@ class GLM(Population):
         is_recipe = isinstance(design, str) or callable(design)
         self._assign(
             theta_star=theta_star,
-            family=Gaussian() if family is None else family,
+            family=family,
             sigma=sigma,
             rows=None if is_recipe else as_numeric(design, "design"),
             design=design if is_recipe else None,

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcons.arrays import Numeric, as_float, as_parameter
+from jaxcons.arrays import Numeric, as_float, as_scalar
 from jaxcons.regularizers.l1 import L1
 from jaxcons.regularizers.separable import Separable
 from jaxcons.regularizers.tikhonov import Tikhonov
@@ -24,9 +24,7 @@ class ElasticNet(Separable):
     l2: Numeric
 
     def __init__(self, l2: Any = 1.0) -> None:
-        self._assign(l2=as_parameter(l2, "l2"))
-        if self.l2.ndim:
-            raise ValueError(f"l2 must be one number, not an array of shape {self.l2.shape}")
+        self._assign(l2=as_scalar(l2, "l2"))
         enforce(*self.requirements())
 
     def requirements(self) -> Iterator[Requirement]:

@@ -190,7 +190,8 @@ class Group(Norm, Separable):
 
 def _labels(groups: Iterable[Iterable[int]]) -> np.ndarray:
     """The group of each coordinate, once the groups are known to be a partition."""
-    members = [np.array(list(group)) if np.iterable(group) else np.array([]) for group in groups]
+    listed = groups if np.iterable(groups) else []
+    members = [np.array(list(group) if np.iterable(group) else []) for group in listed]
     if not members or any(m.ndim != 1 or m.size == 0 or m.dtype.kind not in "iu" for m in members):
         raise ValueError(
             "groups must be non-empty lists of integer indices; "

@@ -22,13 +22,14 @@ def conjugate_gradient(
     apply: Callable[[Array], Array],
     target: Array,
     preconditioner: Array,
-    tolerance: Array,
+    reduction: Array,
+    floor: Array,
     max_steps: Array,
 ) -> tuple[Array, Array]:
     """Solve `apply(x) = target` where the diagonal preconditioner is positive; x is 0 elsewhere.
 
-    It stops once `Σ preconditioner · residual²` is within `tolerance`, or on a direction with no
-    curvature, and returns x and the number of steps.
+    It stops once the residual has fallen by `reduction` or lies entrywise within `floor`, or on
+    a direction with no curvature. It returns x and the number of steps.
     """
 
     def advance(state: _State) -> _State:
@@ -51,9 +52,10 @@ def conjugate_gradient(
     start = _State(
         jnp.zeros_like(target), target, preconditioner * target, size, jnp.zeros_like(max_steps)
     )
-    end = lax.while_loop(
-        lambda state: (state.size > tolerance) & (state.steps < max_steps),
-        advance,
-        varying_like(start, size),
-    )
+
+    def unfinished(state: _State) -> Array:
+        above_floor = jnp.any(jnp.abs(state.residual) > floor, where=preconditioner > 0)
+        return above_floor & (state.size > reduction**2 * size) & (state.steps < max_steps)
+
+    end = lax.while_loop(unfinished, advance, varying_like(start, size))
     return end.solution, end.steps

@@ -1,51 +1,67 @@
-"""The duality gap: the paper's ξ."""
+"""The duality gap: the paper's ξ.
+
+For `F(θ) = f(Xθ) + λR(θ)` and any u, with `z = −Xᵀu`, `F(θ) − min F` is at most the sum of two
+non-negative Fenchel-Young terms,
+
+    [f(Xθ) + f*(u) − <u, Xθ>] + [λR(θ) + (λR)*(z) − <z, θ>].
+
+Primal minus dual is the same number, but loses it to cancellation. u is near the gradient of f,
+and is shrunk until z is feasible. Each gap here is infinite if a conjugate is unknown.
+"""
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcons.arrays import inner, machine_eps
-from jaxcons.losses.base import Point
+from jaxcons.arrays import inner, machine_eps, root
+from jaxcons.losses.base import DualPoint, Point
 from jaxcons.solvers.problem import Problem
 
-
-def has_gap(problem: Problem) -> bool:
-    """Whether the loss and the regularizer both know their conjugates."""
-    null = problem.null
-    term = jax.eval_shape(problem.regularizer.fenchel_young, null.params, null.gradient, null.value)
-    return problem.duality is not None and term is not None
+_SLACK = 3  # In units of a careful product's rounding.
 
 
-def duality_gap(
-    problem: Problem, point: Point, lam: Array, direction: Array | None = None
-) -> Array:
-    """An upper bound on `F(θ) − min F`, for `F(θ) = f(Xθ) + λR(θ)`; infinite if none is known.
-
-    For any u, with `z = −Xᵀu`, the bound is the sum of two non-negative Fenchel-Young terms,
-
-        [f(Xθ) + f*(u) − <u, Xθ>] + [λR(θ) + (λR)*(z) − <z, θ>].
-
-    Primal minus dual is the same number, but loses it to cancellation. u is the gradient of f,
-    shrunk until z is feasible. Shrinking cannot meet the constraint `zⱼ = 0` of an unpenalized
-    coordinate; taking u at the end of a Newton `direction` does.
-    """
-    params, regularizer = point.params, problem.regularizer
+def quick_gap(problem: Problem, point: Point, lam: Array) -> Array:
+    """The gap from the gradient at hand, supposing the worst of its rounding."""
     if problem.duality is None:
         return jnp.full_like(point.value, jnp.inf)
-    dual = problem.duality.dual_point(point, direction)
+    dual = problem.duality.quick_dual_point(point)
+    z = -dual.gradient - jnp.copysign(dual.rounding, dual.gradient)
+    return _gap(problem, point, lam, dual, z)
 
-    # Xᵀu is known only up to rounding: take the value nearest a subgradient, and pay for the move.
-    subgradient = lam * jnp.nan_to_num(jax.grad(regularizer)(params))
-    z = jnp.clip(subgradient, -dual.gradient - dual.slack, -dual.gradient + dual.slack)
-    allowance = inner(jnp.abs(z + dual.gradient) + dual.rounding, jnp.abs(params))
 
-    feasible = regularizer.fenchel_young(params, z, lam)
-    if feasible is None:
+def careful_gap(problem: Problem, point: Point, lam: Array, direction: Array) -> Array:
+    """The gap from the gradient at the end of a Newton direction.
+
+    No shrinking can meet the constraint `zⱼ = 0` of an unpenalized coordinate. This u meets it
+    to within rounding, and so exactly for an X whose entries differ in their last digits.
+    """
+    if problem.duality is None:
         return jnp.full_like(point.value, jnp.inf)
-    shrink, penalty_term = feasible
-    gap = problem.duality.fenchel_young(point, shrink * dual.residual) + penalty_term + allowance
+    dual = problem.duality.careful_dual_point(point, direction)
+    subgradient = lam * jnp.nan_to_num(jax.grad(problem.regularizer)(point.params))
+    slack = _SLACK * dual.rounding
+    z = jnp.clip(subgradient, -dual.gradient - slack, -dual.gradient + slack)
+    # Where the terms of Xθ cancel heavily, those last digits may matter after all.
+    harmless = inner(slack, jnp.abs(point.params)) <= machine_eps(z) ** 0.5 * problem.null_deviance
+    return jnp.where(harmless, _gap(problem, point, lam, dual, z), jnp.inf)
 
-    # u = 0 is always feasible, and says only that the deviance and the penalty cannot be negative.
-    crude = problem.duality.fenchel_young(point, None) + lam * regularizer(params)
-    eps = machine_eps(gap)
-    return jnp.fmin(gap, crude) * (1 + 64 * eps) + eps * problem.null_deviance
+
+def _gap(problem: Problem, point: Point, lam: Array, dual: DualPoint, z: Array) -> Array:
+    """The two terms at a z that stands in for `−Xᵀu`, and a charge for the difference."""
+    params, regularizer = point.params, problem.regularizer
+    feasible = regularizer.fenchel_young(params, z, lam)
+    assert problem.duality is not None
+    assert feasible is not None
+    shrink, penalty_term = feasible
+
+    def blurred(loss_term: Array) -> Array:
+        # The term is locally a squared distance, so its root obeys the triangle inequality.
+        return (root(jnp.maximum(loss_term, 0)) + root(dual.blur)) ** 2
+
+    loss_term = blurred(problem.duality.fenchel_young(point, shrink * dual.residual))
+    charge = inner(jnp.abs(z + dual.gradient) + dual.rounding, jnp.abs(params))
+    # u = 0 is always feasible, and says only that the deviance and the penalty are not negative.
+    crude = blurred(point.value) + lam * regularizer(params)
+    eps = machine_eps(crude)
+    gap = jnp.fmin(loss_term + penalty_term + charge, crude)
+    return gap * (1 + 64 * eps) + eps * problem.null_deviance

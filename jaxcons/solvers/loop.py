@@ -10,7 +10,7 @@ from jaxcons.arrays import machine_eps, varying_like
 from jaxcons.losses.base import Point
 from jaxcons.solvers.accelerated import Effort, Proposal
 from jaxcons.solvers.control import when
-from jaxcons.solvers.gap import duality_gap, has_gap
+from jaxcons.solvers.gap import careful_gap, quick_gap
 from jaxcons.solvers.line_search import line_search
 from jaxcons.solvers.newton import newton_step, suits_newton
 from jaxcons.solvers.problem import Problem
@@ -21,7 +21,8 @@ Step = Callable[[Problem, Point, Array, Effort], Proposal]
 _RUNNING = -1
 _STEPS_PER_ROUND = 2000
 _DEEPEST_REDUCTION = 1e-4  # Steps may use a float32 Hessian, which resolves no more.
-_IDLE_ROUNDS_BEFORE_STALL = 6
+# Leaving an outlier's exponential tail takes rounds in which the objective hardly moves.
+_IDLE_ROUNDS_BEFORE_STALL = 16
 
 
 class Progress(NamedTuple):
@@ -35,6 +36,7 @@ class Progress(NamedTuple):
     best_residual: Array
     idle_rounds: Array  #: Rounds in a row that improved neither the objective nor the residual.
     needs_newton: Array
+    tail_objective: Array  #: The objective when it last seemed to fall for ever; else infinite.
 
 
 def minimize(
@@ -51,70 +53,77 @@ def minimize(
     The gap alone decides the status. The residual is pursued too because a gap can be
     quadratic in the error of θ, and would then leave θ with half the digits.
     """
-    certifiable = has_gap(problem)
+    certifiable = problem.duality is not None
     success = Status.OPTIMAL if certifiable else Status.STATIONARY
     has_free, newton_first = problem.free(lam).any(), suits_newton(problem)
     eps, unknown = machine_eps(start.value), jnp.full_like(start.value, jnp.inf)
+    no, zero = jnp.array(False), jnp.zeros((), jnp.int32)
 
     def run_round(state: Progress) -> Progress:
         # Under vmap a finished lane still runs this; `live` keeps it from causing any work.
         point, live = state.point, state.status == _RUNNING
-        residual = problem.residual(point, lam)
-        idle = jnp.where(residual < 0.9 * state.best_residual, 0, state.idle_rounds)
-        exhausted, stalled = state.steps >= max_steps, idle >= _IDLE_ROUNDS_BEFORE_STALL
-        stuck = (idle > 0) & (idle % 2 == 0)
-        settled = residual <= tol / 10
-        may_stop = settled | exhausted | stuck
 
-        def error_of(gap: Array) -> Array:
+        # 1. Measure. The gap is computed only if the loop might stop.
+        residual = problem.residual(point, lam)
+        idle = jnp.where(residual + eps < 0.9 * state.best_residual, 0, state.idle_rounds)
+        settled, exhausted = residual <= tol / 10, state.steps >= max_steps
+        # Without progress, rounds alternate between a first-order step and a Newton step.
+        first_order_turn, newton_turn = idle % 2 == 1, (idle > 0) & (idle % 2 == 0)
+        may_stop = settled | exhausted | newton_turn
+        gap = when(live & may_stop, lambda: quick_gap(problem, point, lam), unknown)
+
+        def error(gap: Array) -> Array:
             return gap / problem.null_deviance if certifiable else residual
 
-        gap = when(live & may_stop, lambda: duality_gap(problem, point, lam), unknown)
-        shortfall = jnp.where(settled, error_of(gap), 10 * residual) / tol
+        shortfall = jnp.where(settled, error(gap), 10 * residual) / tol
         reduction = jnp.fmin(jnp.fmax(0.3 / shortfall, _DEEPEST_REDUCTION), 0.3)
 
-        # Newton's direction sharpens the gap, and its step gets on where first-order ones do not.
-        to_certify = (may_stop & has_free) | (stuck & (error_of(gap) > tol))
+        # 2. Find Newton's direction, to sharpen the gap or to get on where other steps crawl.
+        to_certify = (may_stop & has_free) | (newton_turn & (error(gap) > tol))
         to_move = (state.needs_newton | (newton_first & (idle == 0))) & ~may_stop
         use_newton = live & (to_certify | to_move)
 
         def try_newton() -> tuple[Proposal, Array, Array]:
             accuracy = jnp.where(to_certify | state.needs_newton, 4 * eps, reduction)
             proposal, direction = newton_step(problem, point, lam, accuracy, use_newton)
-            sharper = jnp.fmin(gap, duality_gap(problem, point, lam, direction))
-            return proposal, sharper, has_free & problem.loss.falls_forever(point, direction)
+            sharper = jnp.fmin(gap, careful_gap(problem, point, lam, direction))
+            return proposal, sharper, problem.loss.falls_forever(point, direction)
 
-        stay = Proposal(point.params, jnp.zeros_like(state.steps), jnp.array(False))
-        proposal, gap, unbounded = when(use_newton, try_newton, (stay, gap, jnp.array(False)))
+        stay = Proposal(point.params, zero, no)
+        proposal, gap, on_tail = when(use_newton, try_newton, (stay, gap, no))
 
-        done = may_stop & (error_of(gap) <= tol)
+        # 3. Decide. An outlier's tail looks like separation, until the objective falls past it.
+        objective = problem.objective(point, lam)
+        tail_objective = jnp.where(has_free & may_stop & on_tail, objective, state.tail_objective)
+        separated = tail_objective - objective <= tol * problem.null_deviance
+        done, stalled = may_stop & (error(gap) <= tol), idle >= _IDLE_ROUNDS_BEFORE_STALL
         status = jnp.select(
-            [done & unbounded, done, exhausted, stalled],
+            [(done | stalled) & separated, done, exhausted, stalled],
             [Status.NO_MINIMUM, success, Status.MAX_STEPS, Status.STALLED],
             _RUNNING,
         ).astype(jnp.int32)
         running = live & (status == _RUNNING)
 
+        # 4. Move.
         budget = jnp.where(running, max_steps - state.steps, 0)
         effort = Effort(reduction, jnp.minimum(budget, _STEPS_PER_ROUND))
-        # Only a first-order step can bring a block onto the face, so it gets every odd idle round.
-        first_order = running & (~use_newton | (idle % 2 == 1))
+        first_order = running & (~use_newton | first_order_turn)
         proposal = when(first_order, lambda: step(problem, point, lam, effort), proposal)
-        point, improved = line_search(problem, point, proposal.params, lam, running)
+        moved, improved = line_search(problem, point, proposal.params, lam, running)
         return Progress(
-            point,
-            gap,
-            residual,
-            status,
-            state.steps + jnp.clip(proposal.steps, 1, budget),
-            jnp.minimum(residual, state.best_residual),
-            jnp.where(improved, 0, idle + 1),
-            proposal.needs_newton & (improved | ~use_newton),
+            point=moved,
+            gap=gap,
+            residual=residual,
+            status=status,
+            steps=state.steps + jnp.clip(proposal.steps, 1, budget),
+            best_residual=jnp.minimum(residual, state.best_residual),
+            idle_rounds=jnp.where(improved, 0, idle + 1),
+            needs_newton=proposal.needs_newton & (improved | ~use_newton),
+            tail_objective=tail_objective,
         )
 
-    zero = jnp.zeros((), jnp.int32)
     status = jnp.where(valid, _RUNNING, Status.INVALID_INPUT.value).astype(jnp.int32)
-    first = Progress(start, unknown, unknown, status, zero, unknown, zero, jnp.array(False))
+    first = Progress(start, unknown, unknown, status, zero, unknown, zero, no, unknown)
     return lax.while_loop(
         lambda state: state.status == _RUNNING, run_round, varying_like(first, valid)
     )

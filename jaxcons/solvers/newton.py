@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcons.arrays import inner, machine_eps, ratio, varying_like
+from jaxcons.hessians import Hessian
 from jaxcons.losses.base import Point
 from jaxcons.regularizers import Separable
 from jaxcons.solvers.accelerated import Proposal
@@ -35,11 +36,8 @@ def newton_step(
     is done.
     """
     regularizer, params = problem.regularizer, point.params
-    hessian, diagonal, face = (
-        problem.loss.hessian(point),
-        problem.diagonal(point),
-        problem.free(lam),
-    )
+    hessian, diagonal = problem.loss.hessian(point), problem.diagonal(point)
+    face = problem.free(lam)
     slope, bend, stiffness = jnp.zeros_like(params), jnp.zeros_like, jnp.zeros_like(params)
     if isinstance(regularizer, Separable):
         face |= regularizer.face(params)
@@ -50,20 +48,31 @@ def newton_step(
     # Past the rank of H most directions feel only the penalty, so it alone should set the scale.
     penalty_rules = (face.sum() > hessian.max_rank()) & jnp.all((stiffness > 0) | ~face)
     scale = jnp.where(penalty_rules, stiffness, diagonal + stiffness)
-    preconditioner, target = ratio(face.astype(params.dtype), scale), -(point.gradient + lam * slope)
     # Solving past the gradient's own rounding would send θ far along the null space of H.
-    deviance = jnp.minimum(jnp.abs(point.value), problem.null_deviance)
-    rounding = machine_eps(params) ** 2 * deviance * diagonal
+    gradient, rounding = point.gradient, machine_eps(params) * jnp.abs(point.gradient)
+    if problem.duality is not None:
+        _, gradient, rounding, _ = problem.duality.careful_dual_point(point, None)
     direction, steps = conjugate_gradient(
         lambda d: hessian @ d + lam * bend(d),
-        target,
-        preconditioner,
-        inner(preconditioner, (reduction * target) ** 2 + rounding),
+        -(gradient + lam * slope),
+        ratio(face.astype(params.dtype), scale),
+        reduction,
+        rounding,
         jnp.where(active, jnp.minimum(10 + 4 * face.sum(), _MAX_CG_STEPS), 0).astype(jnp.int32),
     )
     if not isinstance(regularizer, Separable):
         return Proposal(params + direction, steps, jnp.array(False)), direction
+    proposed, cut_short = _within_face(regularizer, hessian, point, lam, direction)
+    # A smaller face has another direction, worth having unless its system is still singular.
+    blocks = jnp.sum(face / regularizer.block_sums(jnp.ones_like(params)))
+    return Proposal(proposed, steps, cut_short & (blocks <= hessian.max_rank() + 1)), direction
 
+
+def _within_face(
+    regularizer: Separable, hessian: Hessian, point: Point, lam: Array, direction: Array
+) -> tuple[Array, Array]:
+    """Where to go along a direction, and whether it carries some block through zero."""
+    params = point.params
     # The model ends where a block passes through zero. Try to go further, leaving such blocks at 0.
     outward = regularizer.block_sums(params * direction)
     crosses = regularizer.kinked(params) & (outward < 0) & (lam > 0)
@@ -85,7 +94,4 @@ def newton_step(
         lambda state: state[2], shorten, varying_like(start, first)
     )
     # A group may pass beside zero and not through it; then only the plain direction descends.
-    proposed = jnp.where(descends, landing(length), params + first * direction)
-    # A smaller face has another direction, worth having unless its system is still singular.
-    blocks = jnp.sum(face / regularizer.block_sums(jnp.ones_like(params)))
-    return Proposal(proposed, steps, (first < 1) & (blocks <= hessian.max_rank() + 1)), direction
+    return jnp.where(descends, landing(length), params + first * direction), first < 1

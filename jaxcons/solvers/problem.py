@@ -1,5 +1,6 @@
 """A loss and a regularizer, with all that can be worked out once for every λ."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -19,7 +20,7 @@ class Problem(Node):
     null_deviance: Array
     null_hessian: Hessian  #: For a quadratic loss, the Hessian everywhere.
     null_diagonal: Array
-    duality: Duality | None
+    duality: Duality | None  #: None unless both the loss and the regularizer know their conjugates.
 
     @classmethod
     def build(cls, loss: Loss, regularizer: Regularizer) -> "Problem":
@@ -27,7 +28,9 @@ class Problem(Node):
         hessian = loss.hessian(null)
         model = hessian.model(may_copy=False) if loss.quadratic else hessian
         deviance = loss.null_deviance(null)
-        return cls(loss, regularizer, null, deviance, model, hessian.diagonal(), loss.duality())
+        term = jax.eval_shape(regularizer.fenchel_young, null.params, null.gradient, null.value)
+        duality = None if term is None else loss.duality()
+        return cls(loss, regularizer, null, deviance, model, hessian.diagonal(), duality)
 
     def objective(self, point: Point, lam: Array) -> Array:
         """`L_n + λR`, less a constant."""

@@ -78,7 +78,7 @@ class Solution(Node):
             return "\n".join(f"{n} of {status.size} fits: {self._meaning(s)}" for s, n in counts)
         text = f"{self._meaning(status)} (gap {self.gap:.2g}, residual {self.residual:.2g})"
         if status == Status.OPTIMAL and not np.any(np.asarray(self.params)):
-            text += "; every coefficient is zero, as it is for any lam from lambda_max up"
+            text += "; every coefficient is zero: compare lam with lambda_max"
         return text
 
     def _meaning(self, status: np.ndarray) -> str:

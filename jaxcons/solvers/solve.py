@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcons.arrays import Numeric, as_parameter, is_traced, varying_like
+from jaxcons.arrays import Numeric, as_parameter, as_scalar, is_traced, varying_like
 from jaxcons.losses.base import Loss, Point
 from jaxcons.regularizers import Regularizer, Separable
-from jaxcons.requirements import enforce, finite, nonnegative, satisfied
+from jaxcons.requirements import enforce, expect, finite, nonnegative, satisfied
 from jaxcons.solvers.control import select
 from jaxcons.solvers.loop import Step, minimize
 from jaxcons.solvers.problem import Problem
@@ -57,9 +57,7 @@ def solve(
     >>> print(jc.solve(loss, reg.L1(), 0.5).params.round(4))
     [2. 0.]
     """
-    lam = as_parameter(lam, "lam")
-    if lam.ndim:
-        raise ValueError(f"lam must be one number, not of shape {lam.shape}; see solve_path")
+    lam = as_scalar(lam, "lam (for several, use solve_path)")
     return _run(loss, regularizer, lam, "lam", tol, max_steps, init, solver)
 
 
@@ -113,10 +111,8 @@ def _zero_level(loss: Loss, regularizer: Regularizer, params: Array) -> Array:
 
 
 def _check_pair(loss: Loss, regularizer: Regularizer) -> None:
-    if not isinstance(loss, Loss):
-        raise ValueError(f"loss must be a Loss such as losses.GLM(X, y), not {type(loss)}")
-    if not isinstance(regularizer, Regularizer):
-        raise ValueError(f"regularizer must be an instance such as L1(), not {regularizer!r}")
+    expect(loss, Loss, "loss", "losses.GLM(X, y)")
+    expect(regularizer, Regularizer, "regularizer", "regularizers.L1()")
 
 
 def _choose_step(loss: Loss, regularizer: Regularizer, solver: str) -> Step:
@@ -143,10 +139,10 @@ def _run(
     solver: str,
 ) -> Solution:
     _check_pair(loss, regularizer)
-    max_steps = as_parameter(max_steps, "max_steps")
+    max_steps = as_scalar(max_steps, "max_steps")
     enforce(nonnegative(name, lams), nonnegative("max_steps", max_steps))
     if tol is not None:
-        tol = as_parameter(tol, "tol")
+        tol = as_scalar(tol, "tol")
         enforce(nonnegative("tol", tol))
     if init is not None:
         init = as_parameter(init.params if isinstance(init, Solution) else init, "init")
@@ -209,7 +205,8 @@ def _solve_each(
         given = loss.evaluate(init.astype(dtype))
         # A start that is worse than none may sit where the loss is flat or overflows.
         better = problem.objective(given, lams.max()) <= problem.objective(null, lams.max())
-        start = select(better | ((max_steps == 0) & jnp.isfinite(given.value)), given, null)
+        start = select(better | (max_steps == 0), given, null)
+        sound &= jnp.isfinite(start.value)
     if lams.ndim == 0:
         return solve_one(start, lams)[1]
     order = jnp.argsort(-lams)

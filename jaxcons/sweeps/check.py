@@ -21,6 +21,7 @@ class Check:
     p_values: np.ndarray  #: For each n, the chance of that many if each had probability δ.
     tested: tuple[int, ...]  #: For Theorems 1 to 3, the fits of which each promised something.
     violations: tuple[int, ...]  #: And those that broke the promise.
+    fits: int
     unconverged: int
 
     @classmethod
@@ -45,6 +46,7 @@ class Check:
             p_values=bdtrc(exceedances - 1, trials, result.delta),
             tested=tuple(int(fits.sum()) for fits, _ in promised),
             violations=tuple(int(np.sum(fits & ~kept)) for fits, kept in promised),
+            fits=result.converged.size,
             unconverged=int(np.sum(~result.converged)),
         )
 
@@ -54,35 +56,42 @@ class Check:
         return self.p_values >= self.level / len(self.ns)
 
     @property
+    def verdict(self) -> str:
+        """PASS, FAIL, or INCONCLUSIVE if the trials could not have failed; and why."""
+        if not self.rate_holds.all() or any(self.violations):
+            return "FAIL: the trials contradict the theory"
+        if self.delta**self.trials >= self.level / len(self.ns):
+            return "INCONCLUSIVE: with so few trials no rate could fail"
+        if 0 < self.fits == self.unconverged:
+            return "INCONCLUSIVE: no fit converged"
+        return "PASS: the trials agree with the theory"
+
+    @property
     def ok(self) -> bool:
-        """Whether nothing contradicts the theory."""
-        return bool(self.rate_holds.all()) and not any(self.violations)
+        """Whether the verdict is PASS."""
+        return self.verdict.startswith("PASS")
 
     def __bool__(self) -> bool:
         return self.ok
 
     def __repr__(self) -> str:
         lines = [f"Assumption A: the deviation may exceed eps in a share {self.delta:g} of trials"]
-        for n, count, p_value, holds in zip(
-            self.ns, self.exceedances, self.p_values, self.rate_holds, strict=True
-        ):
-            verdict = "ok" if holds else f"too many (p = {p_value:.1e})"
-            lines.append(f"  n = {n:<8} exceeded in {count} of {self.trials}: {verdict}")
+        for i, n in enumerate(self.ns):
+            outcome = "ok" if self.rate_holds[i] else f"too many (p = {self.p_values[i]:.1e})"
+            lines.append(
+                f"  n = {n:<8} exceeded in {self.exceedances[i]} of {self.trials}: {outcome}"
+            )
         names = ("1 (excess loss)", "2 (error)", "3 (signs)")
         for name, tested, broken in zip(names, self.tested, self.violations, strict=True):
+            outcome = f"broken in {broken} of" if broken else "held in all"
             outcome = (
-                f"broken in {broken} of {tested} fits"
-                if broken
-                else f"held in all {tested} fits it covers"
+                f"{outcome} {tested} fits it covers"
+                if tested
+                else "not tested, as it covers no fit"
             )
-            lines.append(
-                f"Theorem {name}: {outcome if tested else 'not tested, as it covers no fit'}"
-            )
+            lines.append(f"Theorem {name}: {outcome}")
         if self.unconverged:
-            lines.append(f"{self.unconverged} fits did not converge and are not counted")
-        lines.append(
-            "PASS: the trials agree with the theory"
-            if self.ok
-            else "FAIL: the trials contradict the theory"
-        )
-        return "\n".join(lines)
+            lines.append(
+                f"{self.unconverged} of {self.fits} fits did not converge and are not counted"
+            )
+        return "\n".join([*lines, self.verdict])

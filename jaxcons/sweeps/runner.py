@@ -11,12 +11,12 @@ import numpy as np
 from jax import Array
 
 from jaxcons import theory
-from jaxcons.arrays import as_numeric, as_parameter, on_cpu
+from jaxcons.arrays import as_numeric, as_parameter, as_scalar, on_cpu
 from jaxcons.losses import Loss
 from jaxcons.noise import Noise
 from jaxcons.populations import Population
 from jaxcons.regularizers import Regularizer
-from jaxcons.requirements import Requirement, enforce, nonnegative, positive, probability
+from jaxcons.requirements import Requirement, enforce, expect, nonnegative, positive, probability
 from jaxcons.solvers import ConvergenceWarning, solve
 from jaxcons.sweeps.result import SweepResult
 
@@ -76,25 +76,27 @@ def sweep(
     """
     from tqdm.auto import tqdm
 
-    if not isinstance(population, Population) or not isinstance(regularizer, Regularizer):
-        raise ValueError(
-            "sweep takes a population, such as populations.GLM(...), and a regularizer"
-        )
+    expect(population, Population, "population", "populations.GLM(theta_star)")
     if alphas is not None and lams is not None:
         raise ValueError("give alphas or lams, not both")
     if unknown := solve_options.keys() - {"tol", "max_steps", "solver"}:
         raise TypeError(f"sweep() got unexpected keyword arguments {sorted(unknown)}")
-    ns, trials = np.atleast_1d(_counts(ns, "ns")), _counts(trials, "trials").item()
+    ns = np.atleast_1d(_counts(ns, "ns"))
+    trials = _counts(as_scalar(trials, "trials"), "trials").item()
     name, given = ("alphas", alphas) if lams is None else ("lams", lams)
     grid = np.ravel(as_parameter([] if given is None else given, name))
-    enforce(nonnegative(name, grid), probability("delta", as_parameter(delta, "delta")))
+    enforce(nonnegative(name, grid), probability("delta", as_scalar(delta, "delta")))
     enforce(
-        *(
-            nonnegative(k, as_parameter(v, k))
-            for k, v in solve_options.items()
-            if k != "solver" and v is not None
+        Requirement(
+            "seed",
+            "be a whole number below 2**32",
+            seed,
+            isinstance(seed, int | np.integer) and 0 <= seed < 2**32,
         )
     )
+    for option in ("tol", "max_steps"):
+        if solve_options.get(option) is not None:
+            enforce(nonnegative(option, as_scalar(solve_options[option], option)))
     # Trials share the design, so whole-problem steps become matrix products.
     solver = solve_options.pop("solver", "proximal_gradient")
 

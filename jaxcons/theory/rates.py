@@ -9,14 +9,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxcons.arrays import as_parameter, inner, is_traced, matmul, root, varying_like
-from jaxcons.hessians import WeightedGram
+from jaxcons.arrays import as_scalar, inner, is_traced, matmul, root, varying_like
+from jaxcons.design import Design
 from jaxcons.losses import Loss
 from jaxcons.noise import Bounded, Noise, Spectrum
 from jaxcons.regularizers import Norm, Regularizer
-from jaxcons.requirements import enforce, probability, satisfied
+from jaxcons.requirements import enforce, expect, probability, satisfied
 
 _BISECTIONS = 64
 
@@ -28,7 +29,7 @@ def deviation(loss: Loss, expected_loss: Loss, regularizer: Regularizer) -> Arra
     >>> float(jc.deviation(loss, loss.with_response([1.0, 1.0]), reg.L1()))
     0.5
     """
-    return scale_of(regularizer).dual(loss.deviation_gradient(expected_loss))
+    return scale_of(regularizer, loss).dual(loss.deviation_gradient(expected_loss))
 
 
 def rate(
@@ -59,63 +60,66 @@ def rate(
     """
     if method not in ("tightest", "paper"):
         raise ValueError(f"method must be 'tightest' or 'paper', not {method!r}")
-    delta = as_parameter(delta, "delta")
-    if delta.ndim:
-        raise ValueError("delta must be one number; use jax.vmap for several")
+    expect(loss, Loss, "loss", "losses.GLM(X, y)")
+    delta = as_scalar(delta, "delta")
     enforce(probability("delta", delta))
-    norm, (gram, width) = scale_of(regularizer), loss.noise_map()
+    norm, width = scale_of(regularizer, loss), loss.noise_map().width
     if noise is None and width == jnp.inf:
         raise ValueError(
             "the responses are unbounded, so say what their noise is: noise.SubGaussian(sigma), "
             "noise.FiniteVariance(sigma), or for counts noise.SubExponential(largest mean, 1/3)"
         )
     noise = Bounded(width) if noise is None else noise
-    if not isinstance(noise, Noise):
-        raise ValueError(f"noise must be a model such as noise.SubGaussian(1.0), not {noise!r}")
-    eps = _rate(gram, norm, noise, delta, loss.start(), method)
-    if not is_traced(eps) and eps == jnp.inf:
-        raise ValueError(
-            "no finite rate exists: the regularizer has a weight of 0, and nothing then bounds "
-            "the deviation along the unpenalized coordinates (Assumption B fails)"
-        )
+    expect(noise, Noise, "noise", "noise.SubGaussian(1.0)")
+    eps = _rate(loss, norm, noise, delta, method)
+    if not is_traced(eps) and not np.isfinite(eps):
+        raise ValueError(f"the rate is out of the range of {eps.dtype}; rescale X or use float64")
     return eps
 
 
-def scale_of(regularizer: Regularizer) -> Norm:
+def scale_of(regularizer: Regularizer, loss: Loss) -> Norm:
     """The c of Assumption B, which every guarantee needs."""
+    expect(regularizer, Regularizer, "regularizer", "regularizers.L1()")
     if regularizer.scale is None:
         raise ValueError(f"{type(regularizer).__name__} has no scale c, so Assumption B fails")
+    free = regularizer.free(loss.start())
+    if free is not None and not is_traced(free) and np.any(free):
+        raise ValueError(
+            "the regularizer has a weight of 0, and nothing then bounds the deviation along "
+            "the unpenalized coordinates (Assumption B fails)"
+        )
     return regularizer.scale
 
 
 @partial(jax.jit, static_argnames="method")
-def _rate(
-    gram: WeightedGram, norm: Norm, noise: Noise, delta: Array, params: Array, method: str
-) -> Array:
+def _rate(loss: Loss, norm: Norm, noise: Noise, delta: Array, method: str) -> Array:
+    gram, params = loss.noise_map().gram, loss.start()
     noise, delta = jax.tree.map(lambda leaf: jnp.asarray(leaf, params.dtype), (noise, delta))
-    design, weights, center = gram.design, gram.weights, gram.center()
-    factors, blocks = jnp.full_like(params, norm.l1_factor(params)), norm.blocks(params)
+    design, center = gram.design, gram.center()
+    # ε is proportional to A, so work with entries up to 1, whose powers stay in range.
+    peaks = design.column_peaks(gram.weights, center)
+    unit = lax.stop_gradient(jnp.where(peaks.max() > 0, peaks.max(), 1))
+    weights, peaks = gram.weights / unit, peaks / unit
+
+    factors, blocks = jnp.full_like(params, norm.l1_factor(params)), norm.blocks(params) or []
     if method == "paper":
-        bound = design.column_peaks(jnp.sign(weights), center).max() * factors
-        eps = _union_bound(
-            noise.in_paper(), bound * root(inner(weights, weights)), bound * weights.max(), delta
-        )
+        largest = design.column_peaks(jnp.sign(weights), center).max() * weights
+        lengths, peaks = root(inner(largest, largest)), largest.max()
+        eps = _union_bound(noise.in_paper(), factors * lengths, factors * peaks, delta)
     else:
-        for indices, block_weights in blocks or []:
+        for indices, block_weights in blocks:
             factors = factors.at[indices].set((indices.shape[1] ** 0.5 / block_weights)[:, None])
         lengths = root(design.column_squares(weights**2, center))
-        eps = _union_bound(
-            noise, factors * lengths, factors * design.column_peaks(weights, center), delta
-        )
-        if blocks and any(block.indices.shape[1] > 1 for block in blocks):
+        eps = _union_bound(noise, factors * lengths, factors * peaks, delta)
+        if any(block.indices.shape[1] > 1 for block in blocks):
             # Neither bound depends on the noise that was drawn, so the smaller costs no more δ.
-            spectra = [_spectrum(gram, center, block.indices) for block in blocks]
+            spectra = [_spectrum(design, weights, center, block.indices) for block in blocks]
             spectrum = Spectrum(*map(jnp.concatenate, zip(*spectra, strict=True)))
             block_weights = jnp.concatenate([block.weights for block in blocks])
             eps = jnp.minimum(eps, noise.block_bound(spectrum, block_weights, delta))
-    eps = jnp.where(jnp.isfinite(factors).all(), eps, jnp.inf)
-    valid = satisfied([probability("delta", delta), *norm.requirements(), *noise.requirements()])
-    return jnp.where(valid, eps, jnp.nan)
+    eps = jnp.where(jnp.isfinite(factors).all(), unit * eps, jnp.inf)
+    requirements = [*loss.requirements(), *norm.requirements(), *noise.requirements()]
+    return jnp.where(satisfied([probability("delta", delta), *requirements]), eps, jnp.nan)
 
 
 def _union_bound(noise: Noise, lengths: Array, peaks: Array, delta: Array) -> Array:
@@ -144,10 +148,10 @@ def _union_bound(noise: Noise, lengths: Array, peaks: Array, delta: Array) -> Ar
     return jnp.where(log_eps < 1 - limit, 0, eps)
 
 
-def _spectrum(gram: WeightedGram, center: Array, indices: Array) -> Spectrum:
+def _spectrum(design: Design, weights: Array, center: Array, indices: Array) -> Spectrum:
     """The norms of `A_Gᵀ A_G` for each row G of `indices`."""
-    columns = gram.design.columns(indices.ravel()).dense() - center[indices.ravel()]
-    blocks = jnp.moveaxis((gram.weights[:, None] * columns).reshape(-1, *indices.shape), 1, 0)
+    columns = design.columns(indices.ravel()).dense() - center[indices.ravel()]
+    blocks = jnp.moveaxis((weights[:, None] * columns).reshape(-1, *indices.shape), 1, 0)
     # AᵀA and AAᵀ have the same nonzero eigenvalues: take the smaller matrix.
     blocks = blocks if blocks.shape[1] >= blocks.shape[2] else blocks.mT
     values = jnp.linalg.eigvalsh(matmul(blocks.mT, blocks))

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcons.arrays import as_float, as_parameter
+from jaxcons.arrays import as_float, as_parameter, machine_eps, ratio
 from jaxcons.losses import Loss
 from jaxcons.regularizers import Regularizer
-from jaxcons.requirements import Requirement, enforce, nonnegative
+from jaxcons.requirements import Requirement, enforce, finite, nonnegative
 from jaxcons.theory.rates import scale_of
 
 
@@ -48,20 +48,17 @@ def bounds(
             "an unpenalized intercept breaks Assumption B unless the loss is Gaussian; "
             "fit it as a penalized column of ones to keep the theorems"
         )
-    eps, alpha, gap = map(as_parameter, (eps, alpha, gap), ("eps", "alpha", "gap"))
-    enforce(
-        nonnegative("eps", eps),
-        nonnegative("alpha", alpha),
-        Requirement("gap", "be non-negative", gap, gap >= 0),
-    )
-    start = expected_loss.start()
-    theta_star, eps, alpha, gap = (
-        jnp.asarray(x, start.dtype) for x in (theta_star, eps, alpha, gap)
-    )
+    scale, start = scale_of(regularizer, expected_loss), expected_loss.start()
+    given = {"theta_star": theta_star, "eps": eps, "alpha": alpha, "gap": gap}
+    theta_star, eps, alpha, gap = (as_parameter(value, name) for name, value in given.items())
     if theta_star.shape != start.shape:
         raise ValueError(f"theta_star must have shape {start.shape}, not {theta_star.shape}")
+    enforce(finite("theta_star", theta_star), nonnegative("eps", eps), nonnegative("alpha", alpha))
+    enforce(Requirement("gap", "be non-negative", gap, gap >= 0))
+    theta_star, eps, alpha, gap = (x.astype(start.dtype) for x in (theta_star, eps, alpha, gap))
+    enforce(_is_minimizer(expected_loss, jnp.asarray(theta_star)))
 
-    size = alpha * regularizer(theta_star) + scale_of(regularizer)(theta_star) + regularizer.kappa
+    size = alpha * regularizer(theta_star) + scale(theta_star) + regularizer.kappa
     excess = jnp.where(alpha >= 1, eps * size + gap, jnp.inf)
     nu, reach = expected_loss.growth(theta_star)
     tau = (reach * excess + jnp.sqrt((reach * excess) ** 2 + 8 * nu * excess)) / (2 * nu)
@@ -70,11 +67,21 @@ def bounds(
     return Bounds(excess, tau, weakest > 2 * tau)
 
 
+def _is_minimizer(loss: Loss, theta_star: Array) -> Requirement:
+    """A coarse test, which catches an empirical loss given in place of the expected one."""
+    point = loss.evaluate(theta_star)
+    fall = ratio(point.gradient**2, 2 * loss.hessian(point).diagonal())
+    allowed = 1e-6 * loss.null_deviance(loss.null_point()) + (100 * machine_eps(fall)) ** 2
+    must = "vanish, since θ* minimizes the expected loss"
+    return Requirement("the gradient at theta_star", must, point.gradient, fall <= allowed)
+
+
 def threshold(theta: Any, tau: Any) -> Array:
     """Theorem 3's estimate: keep the entries with `|θⱼ| > τ` and zero the others.
 
     >>> print(jc.threshold([0.5, -0.25, -1.0], 0.25))
     [ 0.5  0.  -1. ]
     """
-    theta = as_float(theta)
-    return jnp.where(jnp.abs(theta) <= jnp.asarray(tau), 0, theta)
+    theta, tau = as_float(theta), as_parameter(tau, "tau")
+    enforce(Requirement("tau", "be non-negative", tau, tau >= 0))
+    return jnp.where(jnp.abs(theta) > tau, theta, 0)

@@ -62,13 +62,22 @@ def test_a_row_of_weight_zero_cannot_overflow():
     assert_allclose(jax.value_and_grad(lambda t: loss(t[None]))(jnp.array(1.0)), np.e - 2)
 
 
-def test_column_squares_across_blocks():
+def test_column_squares_of_a_large_design():
     rng = np.random.default_rng(0)
-    matrix, weights, center = rng.random((700, 500)), rng.random(700), rng.random(500)
+    matrix, weights, center = rng.random((701, 900)), rng.random(701), rng.random(900)
     squares = DenseDesign(jnp.asarray(matrix)).column_squares(
         jnp.asarray(weights), jnp.asarray(center)
     )
     assert_allclose(squares, weights @ (matrix - center) ** 2)
+
+
+def test_a_careful_product_of_many_sorted_terms_is_within_one_rounding():
+    rng = np.random.default_rng(0)
+    matrix = (1 + rng.random((100_001, 40))).astype(np.float32)
+    u = np.sort(rng.standard_normal(100_001)).astype(np.float32)
+    product = DenseDesign(jnp.asarray(matrix)).careful_rmatvec(jnp.asarray(u))
+    size = np.abs(u.astype(float)) @ matrix
+    assert (np.abs(product - u.astype(float) @ matrix) <= np.finfo(np.float32).eps * size).all()
 
 
 @pytest.mark.parametrize(

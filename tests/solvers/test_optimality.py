@@ -118,6 +118,41 @@ def test_real_raw_data(load, family):
     assert_allclose(X @ solution.params + solution.intercept, X @ params + intercept, atol=1e-4)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("outlier", [1e3, 1e5, 1e7, 1e8])
+def test_a_missing_value_code_hides_nothing_from_the_gap(dtype, outlier):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((200, 1)).astype(np.float32).astype(float)
+    y = responses("bernoulli", X[:, 0], rng)
+    # The outlier is on the right side, so at the optimum it adds nothing to the loss.
+    params, intercept, _ = Model(X[1:], y[1:], "bernoulli").minimize(cp.norm1, 0.01 * 200 / 199)
+    X[0], y[0] = outlier, 1
+    solution = jc.solve(Model(X, y, "bernoulli").loss(dtype), reg.L1(), 0.01)
+    assert_allclose([solution.params[0], solution.intercept], [params[0], intercept], atol=1e-3)
+
+
+def test_near_collinearity_in_float32_hides_nothing_from_the_gap():
+    a, z, e = np.random.default_rng(0).standard_normal((3, 200_000))
+    X, y = np.c_[a, a + 1e-5 * z].astype(np.float32), z + e
+    with warnings.catch_warnings(action="ignore", category=jc.ConvergenceWarning):
+        solution = jc.solve(losses.GLM(X, y), reg.L1(), 0)
+    X = X.astype(float)
+    losses_at = [
+        np.mean((X @ np.asarray(t, float) - y) ** 2) / 2
+        for t in (solution.params, np.linalg.lstsq(X, y)[0])
+    ]
+    assert losses_at[0] - losses_at[1] <= solution.gap
+
+
+def test_wide_poisson_with_unpenalized_columns():
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        X = rng.standard_normal((40, 300))
+        model = Model(X, responses("poisson", 1 + 0.3 * X[:, :8].sum(axis=1), rng), "poisson")
+        weights = np.r_[np.zeros(5), np.ones(295)]
+        assert_certified(model, reg.L1(weights), lambda t: cp.norm1(t[5:]), 0.003)
+
+
 def test_lasso_known_values():
     loss = losses.GLM(*regression(), intercept=True)
     top = jc.lambda_max(loss, reg.L1())

@@ -100,6 +100,14 @@ def test_unconverged_fits_are_counted_apart():
     assert np.isnan(swept.summary()["error"][-1])
 
 
+def test_a_check_that_could_not_fail_does_not_pass():
+    few = run(None, trials=2, rate=lambda *_: 1e-9).check()
+    unfitted = replace(result(), converged=np.zeros_like(result().converged)).check()
+    for check in (few, unfitted):
+        assert not check.ok
+        assert check.verdict.startswith("INCONCLUSIVE")
+
+
 def test_a_trial_depends_only_on_seed_n_and_index():
     assert_allclose(
         run(None, ns=[20_000], trials=50_000).deviations[0, :400], result().deviations[1]
@@ -157,6 +165,7 @@ def test_damaged_foreign_and_newer_files_are_refused():
         ({"ns": [100, 0]}, r"ns\[1\] is 0"),
         ({"ns": [10.5]}, "whole numbers"),
         ({"ns": []}, "ns must hold"),
+        ({"seed": None}, "seed must"),
         ({"trials": 0}, "trials must"),
         ({"alphas": [-1]}, "alphas must"),
         ({"lams": [1]}, "not both"),

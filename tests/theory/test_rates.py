@@ -104,9 +104,15 @@ def test_bernoulli_needs_no_noise_model():
 
 @pytest.mark.parametrize("unit", [1e-12, 1e12])
 def test_float32_in_any_units(unit):
-    eps = jc.rate(losses.GLM(X.astype(np.float32), np.zeros(N)), reg.L1(), noise.SubGaussian(unit))
-    assert eps.dtype == np.float32
-    assert_allclose(eps, unit * jc.rate(LOSS, reg.L1(), noise.SubGaussian(1)), rtol=1e-5)
+    loss = losses.GLM((X * unit).astype(np.float32), np.zeros(N))
+    for regularizer in (reg.L1(), reg.Tikhonov()):
+        eps = jc.rate(loss, regularizer, noise.SubGaussian(unit))
+        assert eps.dtype == np.float32
+        assert_allclose(eps, unit**2 * jc.rate(LOSS, regularizer, noise.SubGaussian(1)), rtol=1e-5)
+    with pytest.raises(ValueError, match="range of float32"):
+        jc.rate(
+            losses.GLM((X * unit**2).astype(np.float32), np.zeros(N)), reg.L1(), noise.Bounded(1)
+        )
 
 
 @pytest.mark.parametrize("name", ["l1", "group"])
@@ -125,13 +131,13 @@ def test_under_jit_and_grad(name):
     ("call", "cause"),
     [
         (lambda: jc.rate(LOSS, reg.L1()), "unbounded"),
-        (lambda: jc.rate(LOSS, reg.L1(), 1.0), "noise must be a model"),
+        (lambda: jc.rate(LOSS, reg.L1(), 1.0), "noise must be an instance"),
         (lambda: jc.rate(LOSS, reg.L1(), noise.Bounded(1), delta=1), "delta must lie"),
         (lambda: jc.rate(LOSS, reg.L1(), noise.Bounded(1), method="guess"), "method must"),
         (lambda: jc.rate(LOSS, reg.L1(np.arange(P)), noise.Bounded(1)), "weight of 0"),
         (lambda: noise.SubGaussian(-1), "sigma must"),
         (lambda: noise.Bounded(np.nan), "width must"),
-        (lambda: jc.deviation(LOSS, losses.GLM(X[:5], np.zeros(5)), reg.L1()), "same design"),
+        (lambda: jc.deviation(LOSS, losses.GLM(5 * X, np.zeros(N)), reg.L1()), "same design"),
     ],
 )
 def test_refusals(call, cause):

@@ -65,5 +65,18 @@ def test_an_intercept_outside_least_squares_is_refused():
         jc.bounds(expected, reg.L1(), TRUTH, 0.01)
 
 
+@pytest.mark.parametrize(
+    ("regularizer", "theta_star", "cause"),
+    [
+        (reg.L1([0, 1, 1, 1]), TRUTH, "weight of 0"),
+        (reg.L1(), 0 * TRUTH, "minimizes"),
+        (reg.L1(), np.nan * TRUTH, "finite"),
+    ],
+)
+def test_broken_premises_are_refused(regularizer, theta_star, cause):
+    with pytest.raises(ValueError, match=cause):
+        jc.bounds(EXPECTED, regularizer, theta_star, 0.01)
+
+
 def test_threshold_is_strict():
     assert jc.threshold(jnp.array([0.5, -0.5, -0.6]), 0.5).tolist() == [0, 0, -0.6]

@@ -1,0 +1,58 @@
+"""The GLM's half of a duality gap, with what rounding may hide."""
+
+from typing import TYPE_CHECKING
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcons.arrays import inner, machine_eps, ratio, root
+from jaxcons.losses.base import Duality, DualPoint, Point
+from jaxcons.pytree import Node
+
+if TYPE_CHECKING:
+    from jaxcons.losses.glm import GLM
+
+
+class GLMDuality(Duality, Node):
+    """The dual variable is a vector of residuals, `u = m − y` for some means m."""
+
+    loss: "GLM"
+    column_norms: Array
+
+    def quick_dual_point(self, point: Point) -> DualPoint:
+        residual = point.cache.residual
+        # Cauchy-Schwarz bounds the terms, and a sum of n sorted terms drifts by √n roundings.
+        terms = self.column_norms * root(inner(self.loss.weights, residual**2))
+        rounding = machine_eps(terms) * (2 + len(residual) ** 0.5 / 4) * terms
+        blur = self._blur(point, inner(self.column_norms, jnp.abs(point.params)))
+        return DualPoint(residual, point.gradient, rounding, blur)
+
+    def careful_dual_point(self, point: Point, direction: Array | None) -> DualPoint:
+        loss, (eta, variance, residual) = self.loss, point.cache
+        eps, absolute = machine_eps(eta), loss.design.absolute()
+        change = 0.0 if direction is None else loss.hessian(point).predictor_change(direction)
+        moved = residual + variance * change
+        # u is as uncertain as its terms. A typical residual counts too, since collinear columns
+        # pass their rounding on to one that meets only zero residuals.
+        typical = ratio(inner(loss.weights, jnp.abs(residual)), inner(loss.weights, variance))
+        terms = jnp.abs(residual) + variance * (jnp.abs(change) + typical)
+        return DualPoint(
+            moved,
+            loss.design.careful_rmatvec(loss.weights * moved),
+            eps * absolute.rmatvec(loss.weights * terms),
+            self._blur(point, absolute.matvec(jnp.abs(point.params))),
+        )
+
+    def fenchel_young(self, point: Point, residual: Array) -> Array:
+        loss = self.loss
+        terms = loss.family.fenchel_young(point.cache.eta, loss.y, residual)
+        return inner(loss.weights, loss.counted(terms))
+
+    def _blur(self, point: Point, terms: Array) -> Array:
+        """The divergence between η and η moved by its rounding, given the size of its terms."""
+        loss, (eta, variance, _) = self.loss, point.cache
+        # A logarithm or an exponential adds a rounding of its own, even at η = 0.
+        size = terms + jnp.abs(eta) + (not loss.quadratic)
+        if loss.center is not None:
+            size += inner(jnp.abs(loss.center), jnp.abs(point.params))
+        return inner(loss.weights * variance, loss.counted(machine_eps(eta) * size) ** 2)
