@@ -28,15 +28,11 @@ def scikit_learn(task: Task) -> Fit | None:
         return lasso_path(X, y, alphas=task.lams, **gram, **options)[1].T
 
     def logistic(tol: float) -> np.ndarray:
-        model = LogisticRegression(
-            C=1 / (n * task.lams.item()),
-            l1_ratio=1,
-            solver="liblinear",
-            fit_intercept=False,
-            tol=tol,
-            random_state=0,
-        )
-        return model.fit(task.X, y).coef_
+        lam, model = task.lams.item(), LogisticRegression(l1_ratio=1, fit_intercept=False, tol=tol)
+        if "alpha" not in model.get_params():  # Before 1.10, which Python 3.11 cannot install.
+            return model.set_params(C=1 / (n * lam), solver="liblinear").fit(task.X, y).coef_
+        solver = "newton-cd-gram" if n > p else "newton-cd"
+        return model.set_params(alpha=lam, solver=solver, max_iter=1000).fit(X, y).coef_
 
     return None if task.group_size > 1 else logistic if task.logistic else lasso
 

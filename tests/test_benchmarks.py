@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks import peers
+from benchmarks.ours import on_device
 from benchmarks.race import race
 from benchmarks.rows import synthetic
 
@@ -11,7 +12,7 @@ from benchmarks.rows import synthetic
 @pytest.mark.parametrize("logistic", [False, True])
 def test_the_lower_bound_meets_the_optimum_from_below(logistic):
     task = synthetic(0, 40, 100, [0.2], logistic)
-    best = peers.scikit_learn(task)(1e-9)
+    best = on_device(task)(1e-10)
     assert 0 <= task.suboptimality(best, task.lower_bound(best)) < 1e-6
     assert task.lower_bound(best / 2) < task.objective(best)
 

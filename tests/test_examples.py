@@ -24,6 +24,8 @@ PAGES = [
 ]
 
 
-@pytest.mark.parametrize("page", filter(code_in, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if code_in(page)], ids=lambda page: page.name
+)
 def test_page_runs(page):
     exec(compile(code_in(page), page.name, "exec"), {"__name__": "__main__"})

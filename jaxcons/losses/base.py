@@ -34,11 +34,11 @@ class DualPoint(NamedTuple):
     residual: Array  #: u.
     gradient: Array  #: `Xᵀu`.
     rounding: Array  #: The rounding error in each entry of `gradient`.
-    blur: Array  #: The Fenchel-Young term that the rounding of Xθ could add by itself.
+    blur: Array  #: The rounding error in each entry of Xθ.
 
 
 class Duality(ABC):
-    """The loss's half of a duality gap. `Point.value` must be its term at u = 0."""
+    """The loss's half of a duality gap."""
 
     @abstractmethod
     def quick_dual_point(self, point: Point) -> DualPoint:
@@ -49,8 +49,8 @@ class Duality(ABC):
         """`∇f` at θ, or its linear prediction at `θ + direction`, with the least rounding."""
 
     @abstractmethod
-    def fenchel_young(self, point: Point, residual: Array) -> Array:
-        """`f(Xθ) + f*(u) − <u, Xθ>`."""
+    def fenchel_young(self, point: Point, dual: DualPoint, shrink: Array | float) -> Array:
+        """`f(Xθ) + f*(u) − <u, Xθ>` at `u = shrink · dual.residual`, rounding included."""
 
 
 class NoiseMap(NamedTuple):

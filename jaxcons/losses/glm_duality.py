@@ -43,16 +43,19 @@ class GLMDuality(Duality, Node):
             self._blur(point, absolute.matvec(jnp.abs(point.params))),
         )
 
-    def fenchel_young(self, point: Point, residual: Array) -> Array:
-        loss = self.loss
-        terms = loss.family.fenchel_young(point.cache.eta, loss.y, residual)
-        return inner(loss.weights, loss.counted(terms))
+    def fenchel_young(self, point: Point, dual: DualPoint, shrink: Array | float) -> Array:
+        loss, (eta, variance, residual), u = self.loss, point.cache, shrink * dual.residual
+        # The term has slope `residual − u` and curvature `variance` in η, which is itself rounded.
+        rounding = dual.blur * (jnp.abs(residual - u) + 2 * variance * dual.blur)
+        return inner(
+            loss.weights, loss.counted(loss.family.fenchel_young(eta, loss.y, u) + rounding)
+        )
 
     def _blur(self, point: Point, terms: Array) -> Array:
-        """The divergence between η and η moved by its rounding, given the size of its terms."""
-        loss, (eta, variance, _) = self.loss, point.cache
+        """The rounding error in η, given the size of the terms of Xθ."""
+        loss = self.loss
         # A logarithm or an exponential adds a rounding of its own, even at η = 0.
-        size = terms + jnp.abs(eta) + (not loss.quadratic)
+        size = terms + jnp.abs(point.cache.eta) + (not loss.quadratic)
         if loss.center is not None:
             size += inner(jnp.abs(loss.center), jnp.abs(point.params))
-        return inner(loss.weights * variance, loss.counted(machine_eps(eta) * size) ** 2)
+        return machine_eps(size) * size

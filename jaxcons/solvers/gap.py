@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcons.arrays import inner, machine_eps, root
+from jaxcons.arrays import inner, machine_eps
 from jaxcons.losses.base import DualPoint, Point
 from jaxcons.solvers.problem import Problem
 
@@ -26,7 +26,7 @@ def quick_gap(problem: Problem, point: Point, lam: Array) -> Array:
         return jnp.full_like(point.value, jnp.inf)
     dual = problem.duality.quick_dual_point(point)
     z = -dual.gradient - jnp.copysign(dual.rounding, dual.gradient)
-    return _gap(problem, point, lam, dual, z)
+    return _gap(problem, point, lam, dual, z, jnp.abs(point.params))
 
 
 def careful_gap(problem: Problem, point: Point, lam: Array, direction: Array) -> Array:
@@ -42,26 +42,24 @@ def careful_gap(problem: Problem, point: Point, lam: Array, direction: Array) ->
     slack = _SLACK * dual.rounding
     z = jnp.clip(subgradient, -dual.gradient - slack, -dual.gradient + slack)
     # Where the terms of Xθ cancel heavily, those last digits may matter after all.
-    harmless = inner(slack, jnp.abs(point.params)) <= machine_eps(z) ** 0.5 * problem.null_deviance
-    return jnp.where(harmless, _gap(problem, point, lam, dual, z), jnp.inf)
+    reach = jnp.abs(point.params) + jnp.abs(direction)
+    harmless = inner(slack, reach) <= machine_eps(z) ** 0.5 * problem.null_deviance
+    return jnp.where(harmless, _gap(problem, point, lam, dual, z, reach), jnp.inf)
 
 
-def _gap(problem: Problem, point: Point, lam: Array, dual: DualPoint, z: Array) -> Array:
-    """The two terms at a z that stands in for `−Xᵀu`, and a charge for the difference."""
+def _gap(
+    problem: Problem, point: Point, lam: Array, dual: DualPoint, z: Array, reach: Array
+) -> Array:
+    """The two terms at a z that stands in for `−Xᵀu`, plus the difference times `reach`."""
     params, regularizer = point.params, problem.regularizer
     feasible = regularizer.fenchel_young(params, z, lam)
     assert problem.duality is not None
     assert feasible is not None
     shrink, penalty_term = feasible
-
-    def blurred(loss_term: Array) -> Array:
-        # The term is locally a squared distance, so its root obeys the triangle inequality.
-        return (root(jnp.maximum(loss_term, 0)) + root(dual.blur)) ** 2
-
-    loss_term = blurred(problem.duality.fenchel_young(point, shrink * dual.residual))
-    charge = inner(jnp.abs(z + dual.gradient) + dual.rounding, jnp.abs(params))
+    loss_term = problem.duality.fenchel_young(point, dual, shrink)
+    charge = inner(jnp.abs(z + dual.gradient) + dual.rounding, reach)
     # u = 0 is always feasible, and says only that the deviance and the penalty are not negative.
-    crude = blurred(point.value) + lam * regularizer(params)
+    crude = problem.duality.fenchel_young(point, dual, 0.0) + lam * regularizer(params)
     eps = machine_eps(crude)
     gap = jnp.fmin(loss_term + penalty_term + charge, crude)
     return gap * (1 + 64 * eps) + eps * problem.null_deviance

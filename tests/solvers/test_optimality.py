@@ -153,6 +153,21 @@ def test_wide_poisson_with_unpenalized_columns():
         assert_certified(model, reg.L1(weights), lambda t: cp.norm1(t[5:]), 0.003)
 
 
+def test_float32_gap_far_from_the_optimum_with_cancelling_terms():
+    # Wide and unpenalized, so that the minimum is that of a perfect fit and the gap is tight.
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        X = (1000 + rng.standard_normal((5, 12))).astype(np.float32).astype(float)
+        model = Model(X, rng.integers(1, 50, 5) * 1.0, "poisson", intercept=False)
+        start = rng.standard_normal(12)
+        with pytest.warns(jc.ConvergenceWarning):
+            early = jc.solve(
+                model.loss(np.float32), reg.L1(), 0, init=start - start.mean(), max_steps=0
+            )
+        minimum = np.mean(model.y - model.y * np.log(model.y))
+        assert model.objective(cp.norm1, 0, early.params, 0) - minimum <= float(early.gap)
+
+
 def test_lasso_known_values():
     loss = losses.GLM(*regression(), intercept=True)
     top = jc.lambda_max(loss, reg.L1())
