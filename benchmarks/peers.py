@@ -32,7 +32,7 @@ def scikit_learn(task: Task) -> Fit | None:
         if "alpha" not in model.get_params():  # Before 1.10, which Python 3.11 cannot install.
             return model.set_params(C=1 / (n * lam), solver="liblinear").fit(task.X, y).coef_
         solver = "newton-cd-gram" if n > p else "newton-cd"
-        return model.set_params(alpha=lam, solver=solver, max_iter=1000).fit(X, y).coef_
+        return model.set_params(alpha=n * lam, solver=solver, max_iter=1000).fit(X, y).coef_
 
     return None if task.group_size > 1 else logistic if task.logistic else lasso
 

@@ -70,6 +70,9 @@ def working_set_step(problem: Problem, point: Point, lam: Array, effort: Effort)
 def _set_sizes(p: int, rank: int) -> list[int]:
     """Doubling sizes, for as long as a set saves work and a sparse fit could need it; then p."""
     sizes, size = [], _SMALLEST_SET
+    # A set that costs far less than checking all p coordinates would only add rounds.
+    while size < min(p / 16, rank / 2):
+        size *= 2
     while size <= min(p / 2, max(8 * rank, _SMALLEST_SET)):
         sizes.append(size)
         size *= 2
