@@ -121,6 +121,7 @@ def matmul(a: Array, b: Array) -> Array:
 
 def inner(a: Array, b: Array) -> Array:
     """The sum of `a * b` over all entries."""
+    # Not a dot product: under vmap that forces a transpose, and is many times slower.
     return jnp.sum(a * b)
 
 

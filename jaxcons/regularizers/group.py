@@ -56,10 +56,8 @@ class Group(Norm, Separable):
             labels = _labels(groups)
             sizes = np.bincount(labels).tolist()
         self._assign(labels=labels, weights=weights, sizes=tuple(sorted(Counter(sizes).items())))
-        if weights is not None and labels is not None and weights.shape != (len(sizes),):
-            raise ValueError(
-                f"there are {len(sizes)} groups, but weights has shape {weights.shape}"
-            )
+        if labels is not None:
+            self._check_weights(len(sizes))
         enforce(*self.requirements())
 
     @classmethod
@@ -161,10 +159,13 @@ class Group(Norm, Separable):
 
     def _weights(self, params: Array) -> Array:
         count = len(params) if self.labels is None else self._count()
-        weights = jnp.ones(count) if self.weights is None else self.weights
-        if weights.shape != (count,):
-            raise ValueError(f"there are {count} groups, but weights has shape {weights.shape}")
-        return jnp.asarray(weights, params.dtype)
+        self._check_weights(count)
+        return jnp.asarray(jnp.ones(count) if self.weights is None else self.weights, params.dtype)
+
+    def _check_weights(self, count: int) -> None:
+        if self.weights is not None and self.weights.shape != (count,):
+            shape = self.weights.shape
+            raise ValueError(f"there are {count} groups, but weights has shape {shape}")
 
     def _sums(self, values: Array) -> Array:
         """One sum per group."""

@@ -9,6 +9,7 @@ from jaxcons.hessians import Hessian
 from jaxcons.losses.base import Duality, Loss, Point
 from jaxcons.pytree import Node
 from jaxcons.regularizers import Regularizer, Separable
+from jaxcons.requirements import expect
 
 
 class Problem(Node):
@@ -57,6 +58,12 @@ class Problem(Node):
             self.regularizer.prox(point.params - step * point.gradient, lam * step) - point.params
         )
         return root(inner(metric * move, move) / (2 * self.null_deviance))
+
+
+def check_pair(loss: Loss, regularizer: Regularizer) -> None:
+    """Raise a ValueError unless these are a loss and a regularizer."""
+    expect(loss, Loss, "loss", "losses.GLM(X, y)")
+    expect(regularizer, Regularizer, "regularizer", "regularizers.L1()")
 
 
 def step_metric(regularizer: Regularizer, diagonal: Array) -> Array:

@@ -12,10 +12,10 @@ from jax import Array, lax
 from jaxcons.arrays import Numeric, as_parameter, as_scalar, is_traced, varying_like
 from jaxcons.losses.base import Loss, Point
 from jaxcons.regularizers import Regularizer, Separable
-from jaxcons.requirements import enforce, expect, finite, nonnegative, satisfied
+from jaxcons.requirements import enforce, finite, nonnegative, satisfied
 from jaxcons.solvers.control import select
 from jaxcons.solvers.loop import Step, minimize
-from jaxcons.solvers.problem import Problem
+from jaxcons.solvers.problem import Problem, check_pair
 from jaxcons.solvers.proximal_gradient import proximal_gradient_step
 from jaxcons.solvers.solution import ConvergenceWarning, Solution, Status
 from jaxcons.solvers.working_set import working_set_step
@@ -95,7 +95,7 @@ def lambda_max(loss: Loss, regularizer: Regularizer) -> Array:
     >>> float(jc.lambda_max(losses.GLM([[1.0, 0.0], [0.0, 1.0]], [3.0, 0.5]), reg.L1()))
     1.5
     """
-    _check_pair(loss, regularizer)
+    check_pair(loss, regularizer)
     params = loss.start()
     free = regularizer.free(params)
     if free is not None and (is_traced(free) or free.any()):
@@ -108,11 +108,6 @@ def _zero_level(loss: Loss, regularizer: Regularizer, params: Array) -> Array:
     pull, free = -loss.evaluate(params).gradient, regularizer.free(params)
     level = regularizer.zero_level(pull if free is None else jnp.where(free, 0, pull))
     return jnp.where(satisfied([*loss.requirements(), *regularizer.requirements()]), level, jnp.nan)
-
-
-def _check_pair(loss: Loss, regularizer: Regularizer) -> None:
-    expect(loss, Loss, "loss", "losses.GLM(X, y)")
-    expect(regularizer, Regularizer, "regularizer", "regularizers.L1()")
 
 
 def _choose_step(loss: Loss, regularizer: Regularizer, solver: str) -> Step:
@@ -138,7 +133,7 @@ def _run(
     init: Any,
     solver: str,
 ) -> Solution:
-    _check_pair(loss, regularizer)
+    check_pair(loss, regularizer)
     max_steps = as_scalar(max_steps, "max_steps")
     enforce(nonnegative(name, lams), nonnegative("max_steps", max_steps))
     if tol is not None:

@@ -86,14 +86,8 @@ def sweep(
     name, given = ("alphas", alphas) if lams is None else ("lams", lams)
     grid = np.ravel(as_parameter([] if given is None else given, name))
     enforce(nonnegative(name, grid), probability("delta", as_scalar(delta, "delta")))
-    enforce(
-        Requirement(
-            "seed",
-            "be a whole number below 2**32",
-            seed,
-            isinstance(seed, int | np.integer) and 0 <= seed < 2**32,
-        )
-    )
+    is_seed = isinstance(seed, int | np.integer) and 0 <= seed < 2**32
+    enforce(Requirement("seed", "be a whole number below 2**32", seed, is_seed))
     for option in ("tol", "max_steps"):
         if solve_options.get(option) is not None:
             enforce(nonnegative(option, as_scalar(solve_options[option], option)))
@@ -164,6 +158,7 @@ def _run_chunk(
     solve_options: dict[str, Any],
 ) -> tuple[Array, _Fits]:
     theta_star = jnp.asarray(population.theta_star, expected.start().dtype)
+    least_loss = expected.evaluate(theta_star).value
 
     def has_true_signs(params: Array) -> Array:
         return jnp.all(jnp.sign(params) == jnp.sign(theta_star))
@@ -172,8 +167,7 @@ def _run_chunk(
         solution = solve(loss, regularizer, lam, solver=solver, **solve_options)
         tau = theory.bounds(expected, regularizer, theta_star, eps, alpha, solution.gap).error
         return _Fits(
-            excess_loss=expected.evaluate(solution.params).value
-            - expected.evaluate(theta_star).value,
+            excess_loss=expected.evaluate(solution.params).value - least_loss,
             error=jnp.abs(solution.params - theta_star).max(),
             signs_recovered=has_true_signs(theory.threshold(solution.params, tau)),
             plain_signs_recovered=has_true_signs(solution.params),

@@ -18,6 +18,7 @@ from jaxcons.losses import Loss
 from jaxcons.noise import Bounded, Noise, Spectrum
 from jaxcons.regularizers import Norm, Regularizer
 from jaxcons.requirements import enforce, expect, probability, satisfied
+from jaxcons.solvers.problem import check_pair
 
 _BISECTIONS = 64
 
@@ -60,7 +61,6 @@ def rate(
     """
     if method not in ("tightest", "paper"):
         raise ValueError(f"method must be 'tightest' or 'paper', not {method!r}")
-    expect(loss, Loss, "loss", "losses.GLM(X, y)")
     delta = as_scalar(delta, "delta")
     enforce(probability("delta", delta))
     norm, width = scale_of(regularizer, loss), loss.noise_map().width
@@ -79,7 +79,7 @@ def rate(
 
 def scale_of(regularizer: Regularizer, loss: Loss) -> Norm:
     """The c of Assumption B, which every guarantee needs."""
-    expect(regularizer, Regularizer, "regularizer", "regularizers.L1()")
+    check_pair(loss, regularizer)
     if regularizer.scale is None:
         raise ValueError(f"{type(regularizer).__name__} has no scale c, so Assumption B fails")
     free = regularizer.free(loss.start())
