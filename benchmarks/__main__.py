@@ -3,19 +3,19 @@
 import argparse
 import json
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
 import venv
-from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.ours import OURS, on_device
-from benchmarks.peers import PEERS
-from benchmarks.race import ACCURACY
+from benchmarks.peers import peers_for
+from benchmarks.race import REFERENCE_ACCURACY
 from benchmarks.rows import rows
 from benchmarks.task import Task
 
@@ -45,10 +45,15 @@ def install_peers(folder: Path) -> Path:
 
 
 def optimum_of(task: Task) -> np.ndarray:
-    """A lower bound on the optimum, which the judge confirms to be tight."""
+    """A lower bound on the optimum, which the judge confirms to be tight.
+
+    Without a dual norm it is the reference fit's own objective, and `race` stops if that is beaten.
+    """
     params = on_device(task)(1e-11)
+    if task.penalty.dual is None:
+        return task.objective(params)
     optimum = task.lower_bound(params)
-    if not task.suboptimality(params, optimum) <= ACCURACY / 100:
+    if not task.suboptimality(params, optimum) <= REFERENCE_ACCURACY:
         raise SystemExit("the reference fit is not accurate enough to judge by")
     return optimum
 
@@ -56,24 +61,25 @@ def optimum_of(task: Task) -> np.ndarray:
 def run_row(task: Task, peers_python: Path) -> list[str]:
     environment = {name: value for name, value in os.environ.items() if name not in _UNSET}
     with tempfile.TemporaryDirectory() as folder:
-        np.savez(Path(folder, "task.npz"), optimum=optimum_of(task), **asdict(task))
+        # NumPy 1.26, which the peers have, can read NumPy 2's arrays in protocol 4.
+        Path(folder, "task.pickle").write_bytes(pickle.dumps((task, optimum_of(task)), protocol=4))
 
         def run(python: Path | str, contender: str, setting: float) -> dict:
             command = [python, "-m", "benchmarks.race", folder, contender, str(setting)]
-            subprocess.run(command, cwd=ROOT, env=environment, check=True, stdout=sys.stderr)
+            quiet = subprocess.DEVNULL  # SPAMS prints at every fit.
+            subprocess.run(command, cwd=ROOT, env=environment, check=True, stdout=quiet)
             return json.loads(Path(folder, "answer.json").read_text())
 
         ours = [run(sys.executable, interface, np.inf) for interface in OURS]
         ours.append(run(sys.executable, "first", ours[0]["tol"]))
         peers, best, fastest = {}, np.inf, ""
-        for name in PEERS:
-            if answer := run(peers_python, name, 2 * best):
-                peers[name] = answer
-                if answer["accurate"] and answer["seconds"] < best:
-                    best, fastest = answer["seconds"], name
+        for name in peers_for(task):
+            answer = peers[name] = run(peers_python, name, 2 * best)
+            if answer["accurate"] and answer["seconds"] < best:
+                best, fastest = answer["seconds"], name
     shown = {name: f"{name} {milliseconds(answer)}" for name, answer in peers.items()}
-    ratio = f"{best / ours[0]['seconds']:.1f}x"
-    return [ratio, *map(milliseconds, ours), shown.pop(fastest), ", ".join(shown.values())]
+    ratio = f"{best / ours[0]['seconds']:.1f}x" if fastest and ours[0]["accurate"] else "none"
+    return [ratio, *map(milliseconds, ours), shown.pop(fastest, "none"), ", ".join(shown.values())]
 
 
 def milliseconds(answer: dict) -> str:
@@ -84,7 +90,7 @@ def milliseconds(answer: dict) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "--data", type=Path, help="a folder of .npz files with X and y, to add as rows"
+        "--data", type=Path, help="a folder of .npz files with y and X, or y alone, to add as rows"
     )
     parser.add_argument(
         "--rows", nargs="+", default=[""], help="run the rows whose names hold any of these"

@@ -1,31 +1,36 @@
 """How an expert would call each peer: its own memory order, no checks, a Gram matrix if tall.
 
-Each entry takes a task and returns a function from a tolerance to one row of coefficients
-per λ, or None if the peer does not solve that task.
+Each peer takes a task and returns its `Fit`. `peers_for` says who races on which task.
 """
 
+import os
 from collections.abc import Callable
 from functools import partial
+from types import ModuleType
 
 import numpy as np
+import scipy.sparse
 
-from benchmarks.task import Task
+from benchmarks import penalties as pen
+from benchmarks.generic import cvxpy, iterations, pyproximal
+from benchmarks.task import Fit, Task
 
-Fit = Callable[[float], np.ndarray]
 _NO_LIMIT = 100_000
 
 
-def scikit_learn(task: Task) -> Fit | None:
+def scikit_learn(task: Task) -> Fit:
     import sklearn
     from sklearn.linear_model import LogisticRegression, lasso_path
 
     sklearn.set_config(assume_finite=True, skip_parameter_validation=True)
-    X, y, (n, p) = np.asfortranarray(task.X), task.y, task.X.shape
+    X, y, (n, p) = np.asfortranarray(task.X), np.asfortranarray(task.y), task.X.shape
+    positive = isinstance(task.penalty, pen.NonNegativeL1)
 
     def lasso(tol: float) -> np.ndarray:
-        gram = {"precompute": X.T @ X, "Xy": X.T @ y} if n > p else {"precompute": False}
+        tall = n > p and y.ndim == 1  # Its multitask solver takes no Gram matrix.
+        gram = {"precompute": X.T @ X, "Xy": X.T @ y} if tall else {"precompute": False}
         options = {"tol": tol, "max_iter": _NO_LIMIT, "copy_X": False, "check_input": False}
-        return lasso_path(X, y, alphas=task.lams, **gram, **options)[1].T
+        return lasso_path(X, y, alphas=task.lams, positive=positive, **gram, **options)[1].T
 
     def logistic(tol: float) -> np.ndarray:
         lam, model = task.lams.item(), LogisticRegression(l1_ratio=1, fit_intercept=False, tol=tol)
@@ -34,69 +39,93 @@ def scikit_learn(task: Task) -> Fit | None:
         solver = "newton-cd-gram" if n > p else "newton-cd"
         return model.set_params(alpha=n * lam, solver=solver, max_iter=1000).fit(X, y).coef_
 
-    return None if task.group_size > 1 else logistic if task.logistic else lasso
+    return logistic if task.logistic else lasso
+
+
+def _unfolded(task: Task) -> tuple[Callable, Callable]:
+    """Functions that duplicate the columns of latent groups, and add their coefficients back."""
+    if not isinstance(task.penalty, pen.Latent):
+        return (lambda X: X), (lambda params: params)
+    columns = task.penalty.columns
+    return (lambda X: X.T[columns].T), (lambda params: np.bincount(columns, params[0])[None])
 
 
 def skglm(task: Task) -> Fit:
     from skglm import datafits, penalties, solvers
-    from skglm.utils.data import grp_converter
 
     X, (n, p) = np.asfortranarray(task.X), task.X.shape
-    indices, starts = grp_converter(task.group_size, p)
+    y, (unfold, fold) = np.asfortranarray(task.y), _unfolded(task)
+    match task.penalty:
+        case pen.L1() if task.logistic:
+            y, datafit, penalty = 2 * y - 1, datafits.Logistic(), penalties.L1
+            method = solvers.ProxNewton
+        case pen.L1() | pen.NonNegativeL1():
+            penalty = partial(penalties.L1, positive=isinstance(task.penalty, pen.NonNegativeL1))
+            datafit, method = datafits.Quadratic(), solvers.AndersonCD
+            if n > p:
+                datafit, method = None, partial(solvers.GramCD, greedy_cd=False, use_acc=True)
+        case pen.Rows():
+            datafit, penalty = datafits.QuadraticMultiTask(), penalties.L2_1
+            method = solvers.MultiTaskBCD
+        case (pen.Grouped() as groups) | pen.L1Plus(other=groups):
+            ones, indices = np.ones(len(groups.sizes)), np.arange(groups.sizes.sum(), dtype="i4")
+            starts = np.append(groups.starts, len(indices)).astype("i4")
+            datafit, method = datafits.QuadraticGroup(starts, indices), solvers.GroupBCD
+            kind, weights = penalties.WeightedGroupL2, [ones]
+            if isinstance(task.penalty, pen.L1Plus):
+                kind = penalties.WeightedL1GroupL2
+                weights = [task.penalty.weight * ones, np.ones(p)]
+                method = partial(method, ws_strategy="fixpoint")
+
+            def penalty(lam: float) -> penalties.BasePenalty:
+                return kind(lam, *weights, starts, indices)
 
     def fit(tol: float) -> np.ndarray:
-        y, options, penalty = (
-            task.y,
-            {"tol": tol, "fit_intercept": False, "max_iter": 1000},
-            penalties.L1,
-        )
-        if task.logistic:
-            y, datafit, solver = 2 * y - 1, datafits.Logistic(), solvers.ProxNewton(**options)
-        elif task.group_size > 1:
-            datafit, solver = datafits.QuadraticGroup(starts, indices), solvers.GroupBCD(**options)
-            weights = np.ones(len(starts) - 1)
-            penalty = partial(
-                penalties.WeightedGroupL2, weights=weights, grp_ptr=starts, grp_indices=indices
-            )
-        elif n > p:
-            datafit, solver = None, solvers.GramCD(greedy_cd=False, use_acc=True, **options)
-        else:
-            datafit, solver = datafits.Quadratic(), solvers.AndersonCD(**options)
+        solver = method(tol=tol, fit_intercept=False, max_iter=1000)
+        problem = unfold(X), y, datafit, penalty(task.lams[0])
         if len(task.lams) > 1:
-            return solver.path(X, y, datafit, penalty(task.lams[0]), task.lams)[1].T
-        return solver.solve(X, y, datafit, penalty(task.lams[0]), run_checks=False)[0][None]
+            return solver.path(*problem, task.lams)[1].T
+        return fold(solver.solve(*problem, run_checks=False)[0][None])
 
     return fit
 
 
 def celer(task: Task) -> Fit:
-    from celer import celer_path
+    from celer.homotopy import celer_path, mtl_path
 
-    X = np.asfortranarray(task.X)
-    y, kind, lams, groups = task.y, "lasso", task.lams, None
-    if task.logistic:
-        y, kind, lams = 2 * y - 1, "logreg", lams * len(y)
-    elif task.group_size > 1:
-        kind, groups = "grouplasso", task.group_size
-    return lambda tol: (
-        celer_path(X, y, kind, alphas=lams, groups=groups, tol=tol, max_iter=1000, prune=1)[1].T
-    )
+    X, y = np.asfortranarray(task.X), np.asfortranarray(task.y)
+    kind, options = "lasso", {"alphas": task.lams, "max_iter": 1000, "prune": 1}
+    match task.penalty:
+        case pen.L1() if task.logistic:
+            y, kind, options["alphas"] = 2 * y - 1, "logreg", task.lams * len(y)
+        case pen.NonNegativeL1():
+            options["positive"] = True
+        case pen.Group(sizes=sizes):
+            kind, options["groups"] = "grouplasso", sizes.tolist()
+        case pen.Rows():
+            return lambda tol: mtl_path(X, y, tol=tol, **options)[1].T
+    return lambda tol: celer_path(X, y, kind, tol=tol, **options)[1].T
 
 
 def adelie(task: Task, threads: int) -> Fit:
     import adelie as ad
 
-    X = ad.matrix.dense(np.asfortranarray(task.X), n_threads=threads)
-    starts = np.arange(0, task.X.shape[1], task.group_size)
-    glm = ad.glm.binomial(task.y) if task.logistic else ad.glm.gaussian(task.y)
+    X, (unfold, fold) = np.asfortranarray(task.X), _unfolded(task)
+    starts = task.penalty.starts if isinstance(task.penalty, pen.Grouped) else np.arange(X.shape[1])
+    family, lams = ad.glm.binomial if task.logistic else ad.glm.gaussian, task.lams
+    if task.y.ndim == 2:  # It averages the loss over tasks.
+        family, lams = ad.glm.multigaussian, lams / task.y.shape[1]
+    elif not isinstance(task.penalty, pen.Latent):
+        X = ad.matrix.dense(X, n_threads=threads)
+    glm = family(task.y)
 
     def fit(tol: float) -> np.ndarray:
         state = ad.grpnet(
-            X,
+            unfold(X),
             glm,
             groups=starts,
             penalty=np.ones(len(starts)),
-            lmda_path=task.lams,
+            lmda_path=lams,
             intercept=False,
             tol=tol,
             irls_tol=tol,
@@ -104,7 +133,7 @@ def adelie(task: Task, threads: int) -> Fit:
             progress_bar=False,
             n_threads=threads,
         )
-        return state.betas[-len(task.lams) :].toarray()
+        return fold(state.betas[-len(lams) :].toarray()).reshape(-1, *task.shape)
 
     return fit
 
@@ -120,16 +149,14 @@ def jaxopt(task: Task) -> Fit:
         eta = X @ params.ravel()
         return jnp.mean((jax.nn.softplus(eta) if task.logistic else eta**2 / 2) - y * eta)
 
-    shrink = (
-        prox.prox_lasso
-        if task.group_size == 1
-        else jax.vmap(prox.prox_group_lasso, (0, None, None))
-    )
+    size, shrink = 1, prox.prox_lasso
+    if isinstance(task.penalty, pen.Group):
+        size, shrink = task.penalty.sizes[0], jax.vmap(prox.prox_group_lasso, (0, None, None))
 
     @jax.jit
     def path(X: jax.Array, y: jax.Array, tol: float) -> jax.Array:
         solver = ProximalGradient(loss, shrink, tol=tol, maxiter=_NO_LIMIT)
-        start = jnp.zeros(X.shape[1]).reshape(-1, task.group_size)
+        start = jnp.zeros(X.shape[1]).reshape(-1, size)
         return jax.lax.scan(
             lambda w, lam: (solver.run(w, lam, X, y).params,) * 2, start, task.lams
         )[1]
@@ -138,11 +165,97 @@ def jaxopt(task: Task) -> Fit:
     return lambda tol: np.asarray(path(X, y, tol)).reshape(len(task.lams), -1)
 
 
-PEERS: dict[str, Callable[[Task], Fit | None]] = {
+def _import_spams() -> ModuleType:
+    """SPAMS bundles an old OpenBLAS that runs slow kernels on new CPUs, so it is told NumPy's."""
+    from threadpoolctl import threadpool_info
+
+    for library in threadpool_info():
+        if core := library.get("architecture"):
+            newer = core in ("Cooperlake", "SapphireRapids")
+            os.environ["OPENBLAS_CORETYPE"] = "SkylakeX" if newer else core
+    import spams
+
+    return spams
+
+
+def spams(task: Task, **method: object) -> Fit:
+    """Its proximal methods run for a set count: their gap tests cost time, or do not exist."""
+    spams, n = _import_spams(), len(task.y)
+    Y, lam = np.asfortranarray(task.y.reshape(n, -1)), n * task.lams.item()
+    if task.X is None:
+        return lambda tol: spams.proximalFlat(Y, regul="fused-lasso", lambda1=lam, numThreads=1).T
+    X, p, solve = np.asfortranarray(task.X), task.shape[0], spams.fistaFlat
+    options = {"loss": "square", "lambda1": lam, "L0": n, "compute_gram": n > p, **method}
+    match task.penalty:
+        case pen.L1() | pen.NonNegativeL1():  # LARS, which is exact.
+            options = {"lambda1": lam, "pos": isinstance(task.penalty, pen.NonNegativeL1)}
+            return lambda tol: spams.lasso(Y, X, numThreads=1, **options).toarray().T
+        case pen.Rows(ord):
+            options["regul"] = "l1l2" if ord == 2 else "l1linf"
+        case pen.Trace():
+            options["regul"] = "trace-norm"
+        case pen.L1Plus(weight, pen.Chain()):
+            options.update(regul="fused-lasso", lambda1=weight * lam, lambda2=lam)
+        case pen.L1Plus(weight, pen.Group(sizes=sizes)):
+            options.update(regul="sparse-group-lasso-l2", lambda1=weight * lam, lambda2=lam)
+            options["size_group"] = int(sizes[0])
+        case pen.Overlapping(columns=columns, sizes=sizes):
+            members = columns, np.repeat(np.arange(len(sizes)), sizes)
+            graph = {
+                "eta_g": np.ones(len(sizes)),
+                "groups": scipy.sparse.csc_matrix((len(sizes),) * 2, dtype=bool),
+                "groups_var": scipy.sparse.csc_matrix((np.ones(len(columns), bool), members)),
+            }
+            solve = partial(spams.fistaGraph, graph=graph, regul="graph")
+
+    def fit(tol: float) -> np.ndarray:
+        start = np.zeros((p, Y.shape[1]), order="F")
+        params = solve(Y, X, start, max_it=iterations(tol), tol=0, it0=_NO_LIMIT, **options)
+        return params.reshape(1, *task.shape)
+
+    return fit
+
+
+PEERS: dict[str, Callable[[Task], Fit]] = {
     "skglm": skglm,
     "celer": celer,
     "adelie": partial(adelie, threads=1),
     "adelie-2-threads": partial(adelie, threads=2),
     "scikit-learn": scikit_learn,
     "jaxopt": jaxopt,
+    "SPAMS": spams,
+    "SPAMS-ista": partial(spams, ista=True, linesearch_mode=1),
+    "SPAMS-barzilai-borwein": partial(spams, ista=True, linesearch_mode=2),
+    "pyproximal": pyproximal,
+    "cvxpy-clarabel": partial(cvxpy, solver="CLARABEL"),
+    "cvxpy-scs": partial(cvxpy, solver="SCS"),
 }
+
+
+def peers_for(task: Task) -> list[str]:
+    """The likely winners come first, since their times limit the others'."""
+    adelies, cvxpys = ["adelie", "adelie-2-threads"], ["cvxpy-scs", "cvxpy-clarabel"]
+    spamses = ["SPAMS-barzilai-borwein", "SPAMS-ista", "SPAMS"]
+    match task.penalty:
+        case pen.L1():
+            small = task.X.size <= 10**6 and len(task.lams) == 1  # On more, LARS takes seconds.
+            lars = ["SPAMS"] if small and not task.logistic else []
+            return ["skglm", "celer", *adelies, "scikit-learn", *lars, "jaxopt"]
+        case pen.NonNegativeL1():
+            return ["skglm", "celer", "scikit-learn", "SPAMS"]
+        case pen.Group(sizes=sizes):
+            return ["skglm", "celer", *adelies, *(["jaxopt"] if np.ptp(sizes) == 0 else [])]
+        case pen.Latent():
+            return [*adelies, "skglm"]
+        case pen.Rows(2):
+            return ["scikit-learn", *adelies, "celer", "skglm", *spamses]
+        case pen.L1Plus(other=pen.Group()):
+            return [*spamses, "skglm"]
+        case pen.Rows() | pen.Trace() | pen.Overlapping(ord=np.inf) | pen.L1Plus(other=pen.Chain()):
+            return spamses
+        case pen.Chain():
+            return ["SPAMS", "pyproximal"]
+        case pen.TotalVariation() | pen.KSupport():
+            return ["pyproximal", *cvxpys]
+        case _:
+            return ["pyproximal"]

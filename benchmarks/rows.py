@@ -2,59 +2,178 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+from numpy.random import Generator
 from scipy.signal import lfilter
 
+from benchmarks import penalties as pen
 from benchmarks.task import Task
 
-_CORRELATION, _SIGNAL_TO_NOISE = 0.6, 3
+Row = tuple[str, Callable[[], Task]]
+Truth = Callable[[Generator, int], np.ndarray]
+_CORRELATION, _SIGNAL_TO_NOISE, _TASKS = 0.6, 3, 20
 _PATH = np.geomspace(1, 0.01, 100)
 
 
-def rows(seed: int, folder: Path | None) -> Iterator[tuple[str, Callable[[], Task]]]:
+def rows(seed: int, folder: Path | None) -> Iterator[Row]:
     """Each row's name, and a function that makes its task."""
-    made = partial(partial, synthetic, seed)
+
+    def row(name: str, n: int, p: int, divisor: int, *model: object, **options: bool) -> Row:
+        make = partial(synthetic, seed, n, p, [1 / divisor], *model, **options)
+        return f"{name} {n} x {p}, λmax/{divisor}", make
+
+    l1, tens = pen.L1(), partial(sparse, size=10)
     for n, p in [(100, 5000), (1000, 10_000)]:
-        yield f"lasso {n} x {p}, λmax/20", made(n, p, [1 / 20])
-        yield f"lasso {n} x {p}, λmax/100", made(n, p, [1 / 100])
-        yield f"lasso {n} x {p}, path", made(n, p, _PATH)
-    yield "lasso 20000 x 500, λmax/100", made(20_000, 500, [1 / 100])
-    yield "logistic 2000 x 5000, λmax/50", made(2000, 5000, [1 / 50], logistic=True)
-    yield "group 1000 x 5000, λmax/20", made(1000, 5000, [1 / 20], group_size=10)
+        yield row("lasso", n, p, 20, l1, sparse)
+        yield row("lasso", n, p, 100, l1, sparse)
+        yield f"lasso {n} x {p}, path", partial(synthetic, seed, n, p, _PATH, l1, sparse)
+    yield row("lasso", 20_000, 500, 100, l1, sparse)
+    yield row("logistic", 2000, 5000, 50, l1, sparse, logistic=True)
+    yield row("group", 1000, 5000, 20, pen.Group(windows(5000)), tens)
+    yield row("non-negative lasso", 1000, 5000, 50, pen.NonNegativeL1(), non_negative)
+    yield row("sparse group", 1000, 5000, 50, pen.L1Plus(2, pen.Group(windows(5000))), thinned)
+    yield row(
+        "overlapping inf-norms", 500, 2000, 4, pen.Overlapping(windows(2000, 5), np.inf), tens
+    )
+    yield row("overlapping 2-norms", 500, 2000, 10, pen.Overlapping(windows(2000, 5), 2), tens)
+    yield row("latent groups", 1000, 5000, 20, pen.Latent(windows(5000, 5)), tens)
+    yield row("fused lasso", 500, 2000, 50, pen.L1Plus(2, pen.Chain()), plateaus)
+    yield row("k-support", 200, 1000, 20, pen.KSupport(10), tens)
+    yield row("multitask l1,2", 500, 2000, 20, pen.Rows(2), shared_rows)
+    yield row("multitask l1,inf", 500, 2000, 20, pen.Rows(np.inf), level_rows)
+    yield row("multitask dirty", 500, 1000, 10, pen.Dirty(8), rows_and_entries)
+    yield row("multitask trace", 1000, 500, 20, pen.Trace(), low_rank)
+    yield row("multitask l1 + trace", 1000, 500, 20, pen.L1Plus(5, pen.Trace()), sparse_low_rank)
+    yield "denoise chain 20000, λmax/500", partial(blocks, seed, (20_000,), 200, 1 / 500)
+    yield "denoise grid 128 x 128, λmax/10", partial(blocks, seed, (128, 128), 16, 1 / 10)
     for file in sorted(folder.glob("*.npz")) if folder else []:
-        with np.load(file) as arrays:
-            if "X" not in arrays or "y" not in arrays or arrays["y"].ndim != 1:
-                continue
-            logistic = set(arrays["y"]) == {0, 1}
-        yield (
-            f"{'logistic' if logistic else 'lasso'} {file.stem}, λmax/50",
-            partial(real, file, logistic),
-        )
+        yield from rows_of(file)
+
+
+def rows_of(file: Path) -> Iterator[Row]:
+    with np.load(file) as arrays:
+        names = set(arrays)
+        responses = {name: arrays[name] for name in arrays if name.startswith("y")}
+    if "y" not in names:
+        return
+    y, signals = responses["y"], [each for each in responses.values() if each.ndim == 1]
+    if "X" not in names:
+        if signals:
+            yield (
+                f"denoise chain {file.stem}, λmax/20",
+                partial(noisy, max(signals, key=len), 1 / 20),
+            )
+    elif y.ndim == 1:
+        logistic = set(y) == {0, 1}
+        name = "logistic" if logistic else "lasso"
+        yield f"{name} {file.stem}, λmax/50", partial(real, file, pen.L1(), 1 / 50, logistic)
+        if "groups" in names:
+            yield f"group {file.stem}, λmax/20", partial(real, file, None, 1 / 20)
+    elif y.ndim == 2:
+        penalties = {"l1,2": pen.Rows(2), "l1,inf": pen.Rows(np.inf), "trace": pen.Trace()}
+        for name, penalty in penalties.items():
+            yield f"multitask {name} {file.stem}, λmax/20", partial(real, file, penalty, 1 / 20)
+
+
+def windows(p: int, stride: int = 10) -> list[range]:
+    """Groups of 10 adjacent columns, one every `stride`."""
+    return [range(start, start + 10) for start in range(0, p - 9, stride)]
 
 
 def synthetic(
-    seed: int, n: int, p: int, fractions: list[float], logistic: bool = False, group_size: int = 1
+    seed: int,
+    n: int,
+    p: int,
+    fractions: list[float],
+    penalty: pen.Penalty,
+    truth: Truth,
+    logistic: bool = False,
 ) -> Task:
-    """Gaussian columns with AR(1) correlation, of which one in 50 has a Gaussian coefficient."""
+    """Gaussian columns with AR(1) correlation."""
     rng = np.random.default_rng(seed)
     innovations = rng.standard_normal((n, p))
     innovations[:, 1:] *= np.sqrt(1 - _CORRELATION**2)
     X = lfilter([1], [1, -_CORRELATION], innovations, axis=1)
-    groups = p // group_size
-    truth = np.repeat(rng.permutation(groups) < groups // 50, group_size) * rng.standard_normal(p)
-    signal, noise = X @ truth, rng.standard_normal(n)
-    y = signal + noise * np.linalg.norm(signal) / np.linalg.norm(noise) / _SIGNAL_TO_NOISE
+    y = _add_noise(rng, X @ truth(rng, p))
     return Task(
-        X, (y > 0).astype(float) if logistic else y, np.asarray(fractions), logistic, group_size
+        X, (y > 0).astype(float) if logistic else y, penalty, np.asarray(fractions), logistic
     )
 
 
-def real(file: Path, logistic: bool) -> Task:
-    """A data set with standardized columns, and a centered y unless it holds labels."""
+def real(file: Path, penalty: pen.Penalty | None, fraction: float, logistic: bool = False) -> Task:
+    """Standardized columns, and a centered y unless logistic. `None` takes the file's groups."""
     with np.load(file) as arrays:
         X, y = arrays["X"].astype(float), arrays["y"].astype(float)
-    X = X[:, np.ptp(X, axis=0) > 0]
+        columns = np.flatnonzero(np.ptp(X, axis=0) > 0)
+        if penalty is None:
+            labels = arrays["groups"][columns]
+            columns = columns[np.argsort(labels, kind="stable")]
+            ends = np.cumsum(np.unique(labels, return_counts=True)[1])
+            penalty = pen.Group([range(*bounds) for bounds in pairwise([0, *ends])])
+    X = X[:, columns]
     X = np.ascontiguousarray((X - X.mean(axis=0)) / X.std(axis=0))
-    return Task(X, y if logistic else y - y.mean(), np.array([1 / 50]), logistic)
+    return Task(X, y if logistic else y - y.mean(axis=0), penalty, np.array([fraction]), logistic)
+
+
+def noisy(y: np.ndarray, fraction: float) -> Task:
+    """Total variation denoising. An offset in y would inflate the null objective, so it goes."""
+    penalty = pen.Chain() if y.ndim == 1 else pen.TotalVariation()
+    return Task(None, y.astype(float) - y.mean(dtype=float), penalty, np.array([fraction]))
+
+
+def blocks(seed: int, shape: tuple[int, ...], width: int, fraction: float) -> Task:
+    """A noisy signal or image that has a Gaussian level on each block of the given width."""
+    rng = np.random.default_rng(seed)
+    levels = rng.standard_normal([size // width for size in shape])
+    return noisy(_add_noise(rng, np.kron(levels, np.ones([width] * len(shape)))), fraction)
+
+
+def _add_noise(rng: Generator, signal: np.ndarray) -> np.ndarray:
+    noise = rng.standard_normal(signal.shape)
+    return signal + noise * np.linalg.norm(signal) / np.linalg.norm(noise) / _SIGNAL_TO_NOISE
+
+
+def _support(rng: Generator, p: int, size: int = 1) -> np.ndarray:
+    """One in 50 of the runs of `size` coordinates."""
+    return np.repeat(rng.permutation(p // size) < p // size // 50, size)
+
+
+def sparse(rng: Generator, p: int, size: int = 1) -> np.ndarray:
+    return _support(rng, p, size) * rng.standard_normal(p)
+
+
+def non_negative(rng: Generator, p: int) -> np.ndarray:
+    return np.abs(sparse(rng, p))
+
+
+def thinned(rng: Generator, p: int) -> np.ndarray:
+    return sparse(rng, p, 10) * (rng.random(p) < 0.5)
+
+
+def plateaus(rng: Generator, p: int) -> np.ndarray:
+    return np.repeat(sparse(rng, p // 10), 10)
+
+
+def shared_rows(rng: Generator, p: int) -> np.ndarray:
+    return _support(rng, p)[:, None] * rng.standard_normal((p, _TASKS))
+
+
+def level_rows(rng: Generator, p: int) -> np.ndarray:
+    return np.sign(shared_rows(rng, p))
+
+
+def rows_and_entries(rng: Generator, p: int) -> np.ndarray:
+    return level_rows(rng, p) + sparse(rng, p * _TASKS).reshape(p, _TASKS)
+
+
+def low_rank(rng: Generator, p: int) -> np.ndarray:
+    return rng.standard_normal((p, 3)) @ rng.standard_normal((3, _TASKS))
+
+
+def sparse_low_rank(rng: Generator, p: int) -> np.ndarray:
+    """Three sparse factors, each of which acts on about half of the tasks."""
+    loadings = rng.standard_normal((3, _TASKS)) * (rng.random((3, _TASKS)) < 0.5)
+    return sparse(rng, 3 * p).reshape(p, 3) @ loadings
