@@ -131,6 +131,16 @@ def ratio(numerator: Array, denominator: Array, at_zero: float = 0.0) -> Array:
     return jnp.where(zero, at_zero, numerator / jnp.where(zero, 1, denominator))
 
 
+def level(size: Array, weight: Array) -> Array:
+    """`size / weight`, where no λ holds back a pull on an unpenalized block, unless it is 0."""
+    return jnp.where(size == 0, 0, size / jnp.where(size == 0, 1, weight))
+
+
+def magnitude(values: Array) -> Array:
+    """`|v|`, with derivative 0 at 0: the subgradient to report there. That of `abs` is 1."""
+    return jnp.sign(values) * values
+
+
 def root(squares: Array) -> Array:
     """The square root, with derivative 0 at 0, so that a norm has a finite gradient there."""
     zero = squares == 0

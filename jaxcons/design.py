@@ -13,7 +13,10 @@ _ROWS_IN_A_SUM = 32
 
 
 class Design(Node, ABC):
-    """An n x p matrix X. Another storage, such as a sparse one, is another subclass."""
+    """An n x p matrix X. Another storage, such as a sparse one, is another subclass.
+
+    The products take a vector, or a matrix with a column per task.
+    """
 
     @property
     @abstractmethod
@@ -66,7 +69,7 @@ class DenseDesign(Design):
         return matmul(self.matrix, params)
 
     def rmatvec(self, values: Array) -> Array:
-        return matmul(values, self.matrix)
+        return matmul(values.T, self.matrix).T
 
     def careful_rmatvec(self, values: Array) -> Array:
         n = len(values)
@@ -77,14 +80,14 @@ class DenseDesign(Design):
             # The last block is moved back to fit, and ignores the rows that it then repeats.
             start = jnp.minimum(block * rows, n - rows)
             fresh = start + jnp.arange(rows) >= block * rows
-            u = jnp.where(fresh, lax.dynamic_slice_in_dim(values, start, rows), 0)
+            u = jnp.where(fresh, lax.dynamic_slice_in_dim(values, start, rows).T, 0)
             X = lax.dynamic_slice_in_dim(self.matrix, start, rows)
             # Kahan's summation carries what each addition rounds away.
             term = matmul(u, X) + lost
             return total + term, term - ((total + term) - total)
 
-        zeros = jnp.zeros_like(values[0] * self.matrix[0])
-        return lax.fori_loop(0, -(-n // rows), add_block, (zeros, zeros))[0]
+        zeros = jnp.zeros_like(values[0][..., None] * self.matrix[0])
+        return lax.fori_loop(0, -(-n // rows), add_block, (zeros, zeros))[0].T
 
     def absolute(self) -> "DenseDesign":
         return DenseDesign(jnp.abs(self.matrix))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcons.arrays import inner, machine_eps, matmul, ratio
+from jaxcons.arrays import machine_eps, matmul, ratio
 from jaxcons.design import Design
 from jaxcons.pytree import Node, static
 
@@ -21,14 +21,17 @@ class Hessian(ABC):
 
     @abstractmethod
     def diagonal(self) -> Array:
-        """The diagonal of H, or an estimate; it sets each coordinate's step. 0 freezes one."""
+        """The diagonal of H, or an estimate, which broadcasts against θ.
+
+        It sets each coordinate's step, and 0 freezes one.
+        """
 
     def restrict(self, indices: Array) -> "Hessian":
-        """The rows and columns `indices` of H. Only working sets ask for this."""
+        """H along `θ[indices]`. Only working sets ask for this."""
         raise NotImplementedError
 
     def max_rank(self) -> int:
-        """A bound on the rank of H, and so on the support of a lasso."""
+        """A bound on the rank of H within one task, and so on the support of a lasso."""
         return self.diagonal().size
 
     def model(self, *, may_copy: bool) -> "Hessian":
@@ -37,25 +40,27 @@ class Hessian(ABC):
 
 
 class DenseHessian(Hessian, Node):
-    """H as a matrix."""
+    """H as a matrix, which is the same for each task if θ has a column per task."""
 
     matrix: Array
+    has_tasks: bool = static()
 
     def __matmul__(self, direction: Array) -> Array:
         return matmul(self.matrix, direction)
 
     def diagonal(self) -> Array:
-        return jnp.diagonal(self.matrix)
+        return jnp.diagonal(self.matrix)[:, None] if self.has_tasks else jnp.diagonal(self.matrix)
 
     def restrict(self, indices: Array) -> "DenseHessian":
-        return DenseHessian(self.matrix[indices][:, indices])
+        return self._replace(matrix=self.matrix[indices][:, indices])
 
 
 class WeightedGram(Hessian, Node):
     """`Xᵀ diag(w) X`, never formed unless asked.
 
     If `centered`, each column first loses its w-weighted mean, which is what minimizing
-    over an intercept does to the Hessian.
+    over an intercept does to the Hessian. For several tasks, w has a column for each, or one
+    column for all.
     """
 
     design: Design
@@ -66,19 +71,21 @@ class WeightedGram(Hessian, Node):
         """`X d`, centered if the columns are."""
         change = self.design.matvec(direction)
         if self.centered:
-            return change - ratio(inner(self.weights, change), self.weights.sum())
+            return change - ratio(jnp.sum(self.weights * change, axis=0), self.weights.sum(axis=0))
         return change
 
     def __matmul__(self, direction: Array) -> Array:
         return self.design.rmatvec(self.weights * self.predictor_change(direction))
 
     def center(self) -> Array:
-        """What is subtracted from each column."""
+        """What is subtracted from each column, for a single task."""
         if self.centered:
             return ratio(self.design.rmatvec(self.weights), self.weights.sum())
         return jnp.zeros(self.design.shape[1], self.weights.dtype)
 
     def diagonal(self) -> Array:
+        if self.weights.ndim > 1:
+            return jax.vmap(lambda w: self._replace(weights=w).diagonal(), 1, 1)(self.weights)
         center = self.center()
         return self._unless_constant(self.design.column_squares(self.weights, center), center)
 
@@ -89,7 +96,7 @@ class WeightedGram(Hessian, Node):
         return min(self.design.shape)
 
     def dense(self) -> Array:
-        """The p x p matrix."""
+        """The p x p matrix of a single task."""
         center = self.center()
         scaled = (self.design.dense() - center) * jnp.sqrt(self.weights)[:, None]
         # A batch of short products is faster than a long and narrow one, if XLA keeps it unfused.
@@ -104,8 +111,9 @@ class WeightedGram(Hessian, Node):
     def model(self, *, may_copy: bool) -> Hessian:
         n, p = self.design.shape
         # Forming the matrix costs about p/10 products, and then each product costs p/2n of one.
-        if p <= min(n, max(256, n // 4), 1024):
-            return _SinglePrecision(DenseHessian(_single(self).dense()), self.weights.dtype)
+        if p <= min(n, max(256, n // 4), 1024) and self.weights.size == n:
+            matrix = _single(self._replace(weights=self.weights.ravel())).dense()
+            return _SinglePrecision(DenseHessian(matrix, self.weights.ndim > 1), self.weights.dtype)
         return _SinglePrecision(_single(self), self.weights.dtype) if may_copy else self
 
     def _unless_constant(self, squares: Array, center: Array) -> Array:

@@ -87,6 +87,11 @@ class Loss(Node, ABC):
         """The null model: a θ at which the loss is finite. It fixes the shape and the dtype."""
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of θ."""
+        return self.start().shape
+
+    @property
     def quadratic(self) -> bool:
         """Whether the Hessian is the same at every θ."""
         return False

@@ -1,6 +1,7 @@
 """Generalized linear models with a fixed design: Claim ii of the paper."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -42,11 +43,12 @@ class GLM(Loss):
 
     Args:
         X: the design, `(n, p)`, in any units. Its dtype is the dtype of the fit.
-        y: the responses, `(n,)`, within the family's support.
+        y: the responses, `(n,)`, within the family's support. Given `(n, tasks)`, θ is
+            `(p, tasks)`, each task has its own b, and the tasks' losses add.
         family: gives A; `Gaussian()` by default.
         intercept: whether to fit b, which is never penalized.
         weights: non-negative sample weights, `(n,)`; only their ratios matter.
-        offset: a known part of η, `(n,)`, such as the log of an exposure.
+        offset: a known part of η, `(n,)` or like y, such as the log of an exposure.
 
     >>> loss = losses.GLM([[1.0], [2.0]], [1.0, 3.0], families.Gaussian())
     >>> float(loss(jnp.array([1.0])))
@@ -57,7 +59,7 @@ class GLM(Loss):
     center: Array | None  #: With an intercept, a shift of each column that saves digits.
     y: Array
     family: Family
-    weights: Array  #: They sum to 1.
+    weights: Array  #: They sum to 1, and broadcast against y.
     offset: Array | None
 
     has_columns = True
@@ -77,9 +79,13 @@ class GLM(Loss):
         X = as_numeric(X, "X")
         if X.ndim != 2 or X.size == 0:
             raise ValueError(f"X must have shape (samples, features), not {X.shape}")
-        y = _per_sample(y, "y", X)
-        weights = np.ones(len(X)) if weights is None else _per_sample(weights, "weights", X)
-        offset = None if offset is None else _per_sample(offset, "offset", X)
+        y = as_numeric(y, "y")
+        tasks = y.shape[1:2] if y.size else ()
+        y = _per_sample(y, "y", (len(X), *tasks))
+        weights = _per_sample(np.ones(len(X)) if weights is None else weights, "weights", (len(X),))
+        if offset is not None:
+            offset = as_numeric(offset, "offset")
+            offset = _per_sample(offset, "offset", y.shape[: max(offset.ndim, 1)])
         enforce(finite("X", X))
         enforce(*_requirements(y, family, weights, offset, intercept))
 
@@ -90,6 +96,8 @@ class GLM(Loss):
             # NumPy data is shifted in its own precision, before any rounding to float32.
             center = _least_entries(X, weights).astype(dtype)
             X = X - center
+        if tasks:
+            weights, offset = (a if a is None else a.reshape(len(X), -1) for a in (weights, offset))
         self._assign(
             design=DenseDesign(to_device(X, dtype, "X")),
             center=None if center is None else jnp.asarray(center),
@@ -101,13 +109,17 @@ class GLM(Loss):
 
     def __call__(self, params: Any, intercept: Any = None) -> Array:
         params = jnp.asarray(params, self.y.dtype)
-        if params.shape != self.design.shape[1:]:
-            raise ValueError(f"params must have shape {self.design.shape[1:]}, not {params.shape}")
+        if params.shape != self.shape:
+            raise ValueError(f"params must have shape {self.shape}, not {params.shape}")
         if intercept is None and self.intercept:
             raise ValueError("this loss has an intercept: call it as loss(params, intercept)")
         shift = jnp.asarray(0 if intercept is None else intercept, params.dtype)
         eta = self._predictor(params) + (shift + self._center_effect(params))
         return self._mean_loss(self.counted(eta))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.design.shape[1], *self.y.shape[1:])
 
     @property
     def intercept(self) -> bool:
@@ -119,7 +131,7 @@ class GLM(Loss):
 
     def with_response(self, y: Any) -> Self:
         """The same model for other responses. Given `E y`, that is the expected loss."""
-        y = _per_sample(y, "y", self.design)
+        y = _per_sample(y, "y", self.y.shape)
         if not is_traced(y):
             enforce(*_requirements(y, self.family, on_host(self.weights), None, self.intercept))
         return self._replace(y=jnp.asarray(y, self.y.dtype))
@@ -128,11 +140,11 @@ class GLM(Loss):
         return _requirements(self.y, self.family, self.weights, self.offset, self.intercept)
 
     def start(self) -> Array:
-        return jnp.zeros(self.design.shape[1], self.y.dtype)
+        return jnp.zeros(self.shape, self.y.dtype)
 
     def null_point(self) -> Point:
-        eta = jnp.zeros_like(self.y) if self.offset is None else self.offset
-        return self._point(self.start(), eta)
+        eta = jnp.zeros_like(self.y)
+        return self._point(self.start(), eta if self.offset is None else eta + self.offset)
 
     def evaluate(self, params: Array) -> Point:
         return self._point(params, self._predictor(params))
@@ -155,7 +167,7 @@ class GLM(Loss):
         return jnp.where(exact, jnp.where(size > 0, size, 1), null.value)
 
     def duality(self) -> Duality:
-        return GLMDuality(self, root(self.design.column_squares(self.weights, self.start())))
+        return GLMDuality(self, root(WeightedGram(self.design, self.weights, False).diagonal()))
 
     def falls_forever(self, point: Point, direction: Array) -> Array:
         # Along an exponential tail Newton's step stays near 1, however small the gradient is.
@@ -169,7 +181,7 @@ class GLM(Loss):
 
     def noise_map(self) -> NoiseMap:
         low, high = self.family.support
-        return NoiseMap(WeightedGram(self.design, self.weights, self.intercept), high - low)
+        return NoiseMap(WeightedGram(self.design, self.weights.ravel(), self.intercept), high - low)
 
     def deviation_gradient(self, expected: Loss) -> Array:
         if not isinstance(expected, GLM) or differ(
@@ -181,10 +193,16 @@ class GLM(Loss):
             )
         noise = self.y - expected.y
         if self.intercept:
-            noise -= inner(self.weights, noise)
+            noise -= self.mean(noise)
         return self.design.rmatvec(self.weights * noise)
 
     def growth(self, theta_star: Array) -> tuple[Array, Array]:
+        if theta_star.ndim > 1:
+            # The tasks' excess losses add, so the weakest task's bound holds for all.
+            nu, reach = jax.vmap(lambda t: self._task(t).growth(theta_star[:, t]))(
+                jnp.arange(theta_star.shape[1])
+            )
+            return nu.min(), reach.max()
         n, p = self.design.shape
         if p > n:
             return super().growth(theta_star)
@@ -205,16 +223,24 @@ class GLM(Loss):
         """Per-sample values, zeroed where the weight is zero, since 0 · ∞ would be NaN."""
         return jnp.where(self.weights > 0, values, 0)
 
+    def mean(self, values: Array) -> Array:
+        """The weighted mean over the samples, task by task."""
+        return jnp.sum(self.weights * values, axis=0)
+
+    def _task(self, index: Array) -> Self:
+        offset = None if self.offset is None else jnp.take(self.offset, index, 1, mode="clip")
+        return self._replace(y=self.y[:, index], weights=self.weights.ravel(), offset=offset)
+
     def _point(self, params: Array, eta: Array) -> Point:
-        shift = jnp.zeros((), eta.dtype)
+        shift = jnp.zeros(eta.shape[1:], eta.dtype)
         if self.intercept:
-            shift = best_intercept(self.family, eta, self.y, self.weights)
+            best = partial(best_intercept, self.family, weights=self.weights.ravel())
+            shift = (best if eta.ndim == 1 else jax.vmap(best, 1))(eta, self.y)
         eta = self.counted(eta + shift)
         variance, residual = self.family.variance(eta), self.family.residual(eta, self.y)
         if self.intercept:
             # One more Newton step, too small to add to b, makes the residuals sum to zero.
-            newton = ratio(inner(self.weights, residual), inner(self.weights, variance))
-            residual -= variance * newton
+            residual -= variance * ratio(self.mean(residual), self.mean(variance))
         value = inner(self.weights, self.family.fenchel_young(eta, self.y, 0.0))
         rounding = 4 * machine_eps(eta) * (value + inner(self.weights, jnp.abs(residual * eta)))
         gradient = self.design.rmatvec(self.weights * residual)
@@ -229,15 +255,13 @@ class GLM(Loss):
         return eta if self.offset is None else eta + self.offset
 
     def _center_effect(self, params: Array) -> Array | float:
-        return 0.0 if self.center is None else inner(self.center, params)
+        return 0.0 if self.center is None else jnp.sum(self.center * params.T, axis=-1)
 
 
-def _per_sample(values: Any, name: str, X: Numeric | Design) -> Numeric:
+def _per_sample(values: Any, name: str, shape: tuple[int, ...]) -> Numeric:
     array = on_host(as_numeric(values, name))
-    if array.shape != X.shape[:1]:
-        raise ValueError(
-            f"{name} must have shape {X.shape[:1]}, one entry per row of X, not {array.shape}"
-        )
+    if array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, a row per row of X, not {array.shape}")
     return array
 
 
@@ -266,4 +290,6 @@ def _requirements(
     if intercept:
         for edge in filter(np.isfinite, family.support):
             must = "take more than one value or class, or the intercept is infinite"
-            yield Requirement("y", must, f"always {edge:g}", ((y != edge) & (weights > 0)).any())
+            varies = ((y != edge).T & (weights.ravel() > 0)).any(axis=-1)
+            name = "y" if y.ndim == 1 else "each column of y"
+            yield Requirement(name, must, np.full(varies.shape, f"always {edge:g}"), varies)

@@ -22,9 +22,9 @@ class GLMDuality(Duality, Node):
     def quick_dual_point(self, point: Point) -> DualPoint:
         residual = point.cache.residual
         # Cauchy-Schwarz bounds the terms, and a sum of n sorted terms drifts by √n roundings.
-        terms = self.column_norms * root(inner(self.loss.weights, residual**2))
+        terms = self.column_norms * root(self.loss.mean(residual**2))
         rounding = machine_eps(terms) * (2 + len(residual) ** 0.5 / 4) * terms
-        blur = self._blur(point, inner(self.column_norms, jnp.abs(point.params)))
+        blur = self._blur(point, jnp.sum(self.column_norms * jnp.abs(point.params), axis=0))
         return DualPoint(residual, point.gradient, rounding, blur)
 
     def careful_dual_point(self, point: Point, direction: Array | None) -> DualPoint:
@@ -34,7 +34,7 @@ class GLMDuality(Duality, Node):
         moved = residual + variance * change
         # u is as uncertain as its terms. A typical residual counts too, since collinear columns
         # pass their rounding on to one that meets only zero residuals.
-        typical = ratio(inner(loss.weights, jnp.abs(residual)), inner(loss.weights, variance))
+        typical = ratio(loss.mean(jnp.abs(residual)), loss.mean(variance))
         terms = jnp.abs(residual) + variance * (jnp.abs(change) + typical)
         return DualPoint(
             moved,
@@ -57,5 +57,5 @@ class GLMDuality(Duality, Node):
         # A logarithm or an exponential adds a rounding of its own, even at η = 0.
         size = terms + jnp.abs(point.cache.eta) + (not loss.quadratic)
         if loss.center is not None:
-            size += inner(jnp.abs(loss.center), jnp.abs(point.params))
+            size += jnp.sum(jnp.abs(loss.center * point.params.T), axis=-1)
         return machine_eps(size) * size

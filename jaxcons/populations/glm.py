@@ -26,7 +26,7 @@ class GLM(Population):
     """Independent `yᵢ` from the family with mean `A′(xᵢᵀθ*)`, given a fixed design.
 
     Args:
-        theta_star: the true coefficients, `(p,)`. Their dtype is the dtype of the trials.
+        theta_star: the true coefficients, `(p,)` or `(p, tasks)`, in the dtype of the trials.
         family: `Gaussian()` by default.
         design: `"rademacher"` for ±1 entries, `"gaussian"`, an array whose first n rows are
             used, or a function `(key, (n, p)) -> X`.
@@ -50,9 +50,9 @@ class GLM(Population):
         sigma: Any = 1.0,
     ) -> None:
         theta_star, sigma = as_numeric(theta_star, "theta_star"), as_scalar(sigma, "sigma")
-        if theta_star.ndim != 1 or theta_star.size == 0:
+        if theta_star.ndim not in (1, 2) or theta_star.size == 0:
             raise ValueError(
-                f"theta_star must be a non-empty vector, not of shape {theta_star.shape}"
+                f"theta_star must be a non-empty vector or matrix, not of shape {theta_star.shape}"
             )
         family = Gaussian() if family is None else family
         expect(family, Family, "family", "families.Poisson()")

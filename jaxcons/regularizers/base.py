@@ -1,27 +1,63 @@
 """What a regularizer declares to the solvers and to the theory."""
 
+import enum
+import functools
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar, cast
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcons.arrays import inner, machine_eps, ratio
+from jaxcons.arrays import Numeric, as_numeric, as_scalar, inner, machine_eps, ratio
 from jaxcons.pytree import Node
-from jaxcons.requirements import Requirement
+from jaxcons.regularizers.maps import Copies, LinearMap
+from jaxcons.requirements import Requirement, enforce, nonnegative
 
 
 class Blocks(NamedTuple):
-    """Blocks of one size, in a norm that is a weighted sum of the 2-norms of blocks."""
+    """Blocks of one size, in a norm that is built from the 2-norms of blocks."""
 
     indices: Array  #: `(blocks, size)`.
     weights: Array  #: `(blocks,)`.
 
 
+class Summand(NamedTuple):
+    """One term `a R` of a sum."""
+
+    coefficient: Numeric
+    term: "Regularizer"
+
+
+class Lift(NamedTuple):
+    """`R(θ)` as the least `on_parts(φ)` over the parts φ with `copies.transpose(φ) = θ`."""
+
+    on_parts: "Regularizer"
+    copies: Copies
+    parts_of: Callable[[Array], Array]  #: The best φ for a θ.
+
+
+class Feature(enum.Flag):
+    """Something about θ that a subgradient can depend on, and that a prox can leave intact.
+
+    If B's prox keeps a feature that A reads, the prox of A + B is A's followed by B's (Yu, 2013).
+    """
+
+    NONE = 0
+    SIGNS = enum.auto()  #: Kept if no entry changes sign, or leaves zero.
+    ORDER = enum.auto()  #: Kept if no two entries swap, or part from a tie.
+    DIRECTION = enum.auto()  #: Kept if θ is only scaled.
+    ENTRIES = enum.auto()  #: Read by a sum over single entries; kept by clipping.
+
+
 class Regularizer(Node, ABC):
-    """The base of convex regularizers. Solving needs only `__call__` and `prox`.
+    """The base of regularizers. Solving needs only `__call__` and `prox`.
+
+    R must not be negative, and must be convex unless it has a `convex_model`. `a * R` and
+    `R1 + R2` are regularizers too.
 
     >>> class NonNegative(jc.Regularizer):
     ...     def __call__(self, params):
@@ -31,6 +67,8 @@ class Regularizer(Node, ABC):
     >>> print(jc.solve(losses.GLM(jnp.eye(2), [1.0, -1.0]), NonNegative(), 1.0).params.round(4))
     [1. 0.]
     """
+
+    __array_ufunc__ = None  # So that a NumPy number times R comes to `__rmul__`.
 
     @abstractmethod
     def __call__(self, params: ArrayLike) -> Array:
@@ -54,9 +92,42 @@ class Regularizer(Node, ABC):
         """Conditions on the fields. A solver flags a regularizer that was traced and breaks one."""
         return iter(())
 
+    def check_shape(self, shape: tuple[int, ...]) -> None:
+        """Raise a ValueError if a field that is not traced does not suit a θ of this shape."""
+
+    # Directions that cost nothing, and points that are ruled out.
+
     def free(self, params: Array) -> Array | None:
-        """A mask of the coordinates that R ignores; None if there can be none."""
+        """A mask of the coordinates that R ignores, alone or `tied`; None if there can be none."""
         return None
+
+    def tied(self, values: Array) -> Array:
+        """`values`, averaged over each set of coordinates of which R sees only differences."""
+        return values
+
+    def ignored(self, direction: Array) -> Array:
+        """The part of a direction along which R is constant."""
+        free = self.free(direction)
+        return jnp.where(False if free is None else free, self.tied(direction), 0)
+
+    @property
+    def constrained(self) -> bool:
+        """Whether R is infinite outside a convex set, which then binds even at λ = 0."""
+        return False
+
+    def feasible(self, params: Array) -> Array:
+        """θ if R is finite there, and else a point nearby at which it is."""
+        return params
+
+    def on_boundary(self, params: Array) -> Array:
+        """A mask of the coordinates that cannot move both ways and keep R finite."""
+        return jnp.zeros(params.shape, bool)
+
+    # Duality.
+
+    def tangent(self, params: Array) -> "Regularizer":
+        """R's directional derivative at a θ whose penalized part is zero."""
+        return self
 
     def zero_level(self, z: Array) -> Array:
         """The least λ for which z is a subgradient of `λR` at 0."""
@@ -69,6 +140,102 @@ class Regularizer(Node, ABC):
         `λR(θ) + (λR)*(s z) − <s z, θ>`.
         """
         return None
+
+    # Sums.
+
+    def __add__(self, other: "Regularizer") -> "Regularizer":
+        from jaxcons.regularizers.sums import add
+
+        if not isinstance(other, Regularizer):
+            return NotImplemented
+        return add(*self.summands(), *other.summands())
+
+    def __radd__(self, other: int) -> "Regularizer":
+        return self if isinstance(other, int) and other == 0 else NotImplemented  # For `sum`.
+
+    def __mul__(self, factor: Any) -> Any:
+        from jaxcons.regularizers.sums import add
+
+        name = "the factor of a regularizer"
+        factor = as_scalar(factor, name)
+        enforce(nonnegative(name, factor))
+        return add(*(Summand(factor * a, term) for a, term in self.summands()))
+
+    __rmul__ = __mul__
+
+    def summands(self) -> tuple[Summand, ...]:
+        """R as a sum of multiples of regularizers that are not sums."""
+        return (Summand(as_scalar(1, "1"), self),)
+
+    @property
+    def reads(self) -> Feature:
+        """The features of θ, any one of which settles that a subgradient is still one."""
+        return Feature.NONE
+
+    @property
+    def keeps(self) -> Feature:
+        """The features of v that the prox leaves intact."""
+        return Feature.NONE
+
+    # For a prox that has no direct form; `splitting.Composite` fills these in.
+
+    def has_direct_prox(self, params: Array) -> bool:
+        """Whether to call `prox` inside a sum, or else to split R by its `composition`."""
+        return True
+
+    def composition(self, params: Array) -> "tuple[Regularizer, LinearMap]":
+        """g and K with `R(θ) = g(Kθ)`, where g has a direct prox."""
+        return self, LinearMap()
+
+    def blank_memory(self, params: Array) -> Any:
+        """What a solver should first pass to `warm_prox`."""
+        return None
+
+    def warm_prox(self, v: Array, step: Array, memory: Any) -> tuple[Array, Any]:
+        """`prox`, or progress towards it from the memory of a like call, and the new memory."""
+        return self.prox(v, step), memory
+
+    def warm_fenchel_young(
+        self, params: Array, z: Array, lam: Array, memory: Any
+    ) -> tuple[Array, Array] | None:
+        """`fenchel_young`, helped by the memory of `warm_prox`."""
+        return self.fenchel_young(params, z, lam)
+
+    # Other problems that a solver takes up in place of this one.
+
+    def lifted(self) -> Lift | None:
+        """R in terms of latent parts, if it is defined by them."""
+        return None
+
+    @property
+    def convex(self) -> bool:
+        """Whether R is convex."""
+        return True
+
+    def convex_model(self, params: Array, pull: Array, progress: ArrayLike) -> "Regularizer":
+        """A convex stand-in for R, of the same structure whatever the arguments.
+
+        At `progress` 0 it is nowhere above R. At 1 it is nowhere below R, and equal to it at θ.
+        Where there is a choice, it should let θ move along `pull`.
+        """
+        return self
+
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def compiled(method: Method) -> Method:
+    """For a method with a loop in it, which a plain call would otherwise compile every time."""
+    jitted, names = jax.jit(method), list(inspect.signature(method).parameters)[1:]
+
+    @functools.wraps(method)
+    def call(self: Regularizer, *arrays: Any, **named: Any) -> Any:
+        given = (*arrays, *(named[name] for name in names[len(arrays) :]))
+        first, *others = (as_numeric(*pair) for pair in zip(given, names, strict=True))
+        self.check_shape(first.shape)
+        return jitted(self, first, *others)
+
+    return cast(Method, call)
 
 
 class Norm(Regularizer):
@@ -90,11 +257,15 @@ class Norm(Regularizer):
         """`sup <w, θ> / R(θ)`."""
 
     @property
-    def scale(self) -> "Norm":
+    def scale(self) -> "Norm | None":
         return self
 
+    @property
+    def reads(self) -> Feature:
+        return Feature.DIRECTION
+
     def blocks(self, params: Array) -> list[Blocks] | None:
-        """The blocks and weights with `R(θ) = Σ_G weight_G ‖θ_G‖₂`, if R has that form."""
+        """Blocks and weights with `dual(w) ≤ max_G ‖w_G‖₂ / weight_G`, for a sharper rate."""
         return None
 
     def l1_factor(self, params: Array) -> Array:

@@ -8,6 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxcons.arrays import Numeric, as_float, as_scalar
+from jaxcons.regularizers.base import Summand
 from jaxcons.regularizers.l1 import L1
 from jaxcons.regularizers.separable import Separable
 from jaxcons.regularizers.tikhonov import Tikhonov
@@ -41,6 +42,9 @@ class ElasticNet(Separable):
     @property
     def scale(self) -> L1:
         return L1()
+
+    def summands(self) -> tuple[Summand, ...]:
+        return (*L1().summands(), Summand(self.l2, Tikhonov()))
 
     def block_levels(self, z: Array) -> Array:
         return L1().block_levels(z)

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcons.arrays import Numeric, as_float, as_parameter, soft_threshold
-from jaxcons.regularizers.base import Blocks, Norm
-from jaxcons.regularizers.separable import Separable, level
+from jaxcons.arrays import Numeric, as_float, as_parameter, level, magnitude, soft_threshold
+from jaxcons.regularizers.base import Blocks, Feature, Norm
+from jaxcons.regularizers.separable import Separable
 from jaxcons.requirements import Requirement, enforce, nonnegative
 
 
@@ -34,8 +34,7 @@ class L1(Norm, Separable):
 
     def __call__(self, params: ArrayLike) -> Array:
         params = as_float(params)
-        # Not abs, whose derivative at 0 is 1: the subgradient to report there is 0.
-        return jnp.sum(self._weights(params) * jnp.sign(params) * params)
+        return jnp.sum(self._weights(params) * magnitude(params))
 
     def prox(self, v: ArrayLike, step: ArrayLike) -> Array:
         v = as_float(v)
@@ -43,6 +42,15 @@ class L1(Norm, Separable):
 
     def dual(self, w: ArrayLike) -> Array:
         return self.block_levels(as_float(w)).max()
+
+    @property
+    def reads(self) -> Feature:
+        return Feature.SIGNS | Feature.DIRECTION | Feature.ENTRIES
+
+    @property
+    def keeps(self) -> Feature:
+        uniform = self.weights is None or self.weights.ndim == 0
+        return Feature.SIGNS | Feature.ORDER if uniform else Feature.SIGNS
 
     def block_levels(self, z: Array) -> Array:
         return level(jnp.abs(z), self._weights(z))

@@ -5,7 +5,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxcons.arrays import as_float, inner, ratio, root
-from jaxcons.regularizers.base import Blocks, Norm
+from jaxcons.regularizers.base import Blocks, Feature, Norm
 
 
 class L2(Norm):
@@ -25,6 +25,10 @@ class L2(Norm):
 
     def dual(self, w: ArrayLike) -> Array:
         return self(w)
+
+    @property
+    def keeps(self) -> Feature:
+        return Feature.SIGNS | Feature.ORDER | Feature.DIRECTION
 
     def blocks(self, params: Array) -> list[Blocks]:
         return [Blocks(jnp.arange(params.size)[None, :], jnp.ones(1, params.dtype))]

@@ -11,7 +11,7 @@ from jaxcons.regularizers.base import Regularizer
 
 
 class Separable(Regularizer):
-    """A sum over blocks, each term smooth except where its block is zero.
+    """A sum over disjoint blocks of coordinates.
 
     This is what the fast solvers need. A subclass's `prox` must accept one step per
     coordinate, for `argmin_θ Σⱼ (θⱼ − vⱼ)² / (2 stepⱼ) + R(θ)`: that is how columns in
@@ -20,6 +20,11 @@ class Separable(Regularizer):
     >>> print(reg.L1().prox([3.0, 3.0], jnp.array([1.0, 2.0])))
     [2. 1.]
     """
+
+    @property
+    def smooth_on_face(self) -> bool:
+        """Whether each term is smooth except where its block is zero, as Newton's method needs."""
+        return True
 
     @abstractmethod
     def block_levels(self, z: Array) -> Array:
@@ -30,7 +35,7 @@ class Separable(Regularizer):
         return values
 
     def restrict(self, indices: Array) -> Self:
-        """R as a function of the coordinates `indices`, the others being zero."""
+        """R as a function of `θ[indices]`, the other coordinates being zero."""
         return self
 
     def curvature(self, params: Array) -> Array:
@@ -42,13 +47,8 @@ class Separable(Regularizer):
         return jnp.isfinite(self.block_levels(jnp.ones_like(params)))
 
     def face(self, params: Array) -> Array:
-        """A mask of the coordinates along which R is smooth at θ."""
+        """A mask of the coordinates whose block is not held at a kink at zero."""
         return (self.block_sums(jnp.abs(params)) > 0) | ~self.kinked(params)
 
     def zero_level(self, z: Array) -> Array:
         return self.block_levels(z).max()
-
-
-def level(size: Array, weight: Array) -> Array:
-    """`size / weight`, where no λ holds back a pull on an unpenalized block, unless it is 0."""
-    return jnp.where(size == 0, 0, size / jnp.where(size == 0, 1, weight))

@@ -4,9 +4,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcons.arrays import as_float, inner, ratio
+from jaxcons.arrays import as_float, inner, level, ratio
+from jaxcons.regularizers.base import Feature, Regularizer
+from jaxcons.regularizers.l1 import L1
 from jaxcons.regularizers.l2 import L2
-from jaxcons.regularizers.separable import Separable, level
+from jaxcons.regularizers.separable import Separable
 
 
 class Tikhonov(Separable):
@@ -27,6 +29,17 @@ class Tikhonov(Separable):
     @property
     def scale(self) -> L2:
         return L2()
+
+    @property
+    def reads(self) -> Feature:
+        return Feature.ENTRIES
+
+    @property
+    def keeps(self) -> Feature:
+        return L2().keeps
+
+    def tangent(self, params: Array) -> Regularizer:
+        return L1(weights=0)
 
     def block_levels(self, z: Array) -> Array:
         return level(jnp.abs(z), jnp.zeros_like(z))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcons.arrays import inner, machine_eps, ratio, varying_like
-from jaxcons.solvers.control import select
+from jaxcons.control import select
 
 
 class _State(NamedTuple):
@@ -22,9 +22,9 @@ def conjugate_gradient(
     apply: Callable[[Array], Array],
     target: Array,
     preconditioner: Array,
-    reduction: Array,
-    floor: Array,
-    max_steps: Array,
+    reduction: Array | float,
+    floor: Array | float,
+    max_steps: Array | int,
 ) -> tuple[Array, Array]:
     """Solve `apply(x) = target` where the diagonal preconditioner is positive; x is 0 elsewhere.
 
@@ -50,7 +50,7 @@ def conjugate_gradient(
 
     size = inner(preconditioner * target, target)
     start = _State(
-        jnp.zeros_like(target), target, preconditioner * target, size, jnp.zeros_like(max_steps)
+        jnp.zeros_like(target), target, preconditioner * target, size, jnp.zeros((), jnp.int32)
     )
 
     def unfinished(state: _State) -> Array:

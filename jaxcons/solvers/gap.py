@@ -9,28 +9,33 @@ Primal minus dual is the same number, but loses it to cancellation. u is near th
 and is shrunk until z is feasible. Each gap here is infinite if a conjugate is unknown.
 """
 
-import jax
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcons.arrays import inner, machine_eps
+from jaxcons.arrays import inner, machine_eps, ratio
 from jaxcons.losses.base import DualPoint, Point
 from jaxcons.solvers.problem import Problem
 
 _SLACK = 3  # In units of a careful product's rounding.
 
 
-def quick_gap(problem: Problem, point: Point, lam: Array) -> Array:
+def quick_gap(problem: Problem, point: Point, lam: Array, memory: Any) -> Array:
     """The gap from the gradient at hand, supposing the worst of its rounding."""
     if problem.duality is None:
         return jnp.full_like(point.value, jnp.inf)
     dual = problem.duality.quick_dual_point(point)
     z = -dual.gradient - jnp.copysign(dual.rounding, dual.gradient)
-    return _gap(problem, point, lam, dual, z, jnp.abs(point.params))
+    gap, crude = _gaps(problem, point, lam, memory, dual, z, jnp.abs(point.params))
+    # Along a direction that costs nothing, no supposing can stand in for the rounding's sign.
+    return jnp.where(problem.free(lam).any(), crude, gap)
 
 
-def careful_gap(problem: Problem, point: Point, lam: Array, direction: Array) -> Array:
-    """The gap from the gradient at the end of a Newton direction.
+def careful_gap(
+    problem: Problem, point: Point, lam: Array, memory: Any, direction: Array, subgradient: Array
+) -> Array:
+    """The gap from the gradient at the end of a Newton direction, which aims at `−subgradient`.
 
     No shrinking can meet the constraint `zⱼ = 0` of an unpenalized coordinate. This u meets it
     to within rounding, and so exactly for an X whose entries differ in their last digits.
@@ -38,21 +43,25 @@ def careful_gap(problem: Problem, point: Point, lam: Array, direction: Array) ->
     if problem.duality is None:
         return jnp.full_like(point.value, jnp.inf)
     dual = problem.duality.careful_dual_point(point, direction)
-    subgradient = lam * jnp.nan_to_num(jax.grad(problem.regularizer)(point.params))
     slack = _SLACK * dual.rounding
     z = jnp.clip(subgradient, -dual.gradient - slack, -dual.gradient + slack)
+    left, room = (problem.ignored(x, point.params, lam) for x in (z, slack))
+    z -= slack * jnp.clip(ratio(left, room), -1, 1)
     # Where the terms of Xθ cancel heavily, those last digits may matter after all.
     reach = jnp.abs(point.params) + jnp.abs(direction)
     harmless = inner(slack, reach) <= machine_eps(z) ** 0.5 * problem.null_deviance
-    return jnp.where(harmless, _gap(problem, point, lam, dual, z, reach), jnp.inf)
+    return jnp.where(harmless, _gaps(problem, point, lam, memory, dual, z, reach)[0], jnp.inf)
 
 
-def _gap(
-    problem: Problem, point: Point, lam: Array, dual: DualPoint, z: Array, reach: Array
-) -> Array:
-    """The two terms at a z that stands in for `−Xᵀu`, plus the difference times `reach`."""
+def _gaps(
+    problem: Problem, point: Point, lam: Array, memory: Any, dual: DualPoint, z: Array, reach: Array
+) -> tuple[Array, Array]:
+    """The gap, and the cruder one from `u = 0`.
+
+    It is the two terms at a z that stands in for `−Xᵀu`, plus the difference times `reach`.
+    """
     params, regularizer = point.params, problem.regularizer
-    feasible = regularizer.fenchel_young(params, z, lam)
+    feasible = regularizer.warm_fenchel_young(params, z, lam, memory)
     assert problem.duality is not None
     assert feasible is not None
     shrink, penalty_term = feasible
@@ -62,4 +71,5 @@ def _gap(
     crude = problem.duality.fenchel_young(point, dual, 0.0) + lam * regularizer(params)
     eps = machine_eps(crude)
     gap = jnp.fmin(loss_term + penalty_term + charge, crude)
-    return gap * (1 + 64 * eps) + eps * problem.null_deviance
+    gap, crude = (x * (1 + 64 * eps) + eps * problem.null_deviance for x in (gap, crude))
+    return gap, crude

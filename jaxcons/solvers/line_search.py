@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcons.arrays import inner, machine_eps, ratio, varying_like
+from jaxcons.control import select
 from jaxcons.losses.base import Point
-from jaxcons.solvers.control import select
-from jaxcons.solvers.problem import Problem
+from jaxcons.solvers.problem import Problem, is_smooth_on_face
 
 _MAX_TRIES = 60
 
@@ -27,10 +27,14 @@ def line_search(
     """Move without raising the objective, and say whether it fell by more than rounding."""
     before = problem.objective(point, lam)
     rounding = point.rounding + 4 * machine_eps(before) * jnp.abs(before)
+    if not is_smooth_on_face(problem.regularizer):
+        # Ties and zero singular values are themselves rounded, and each adds to the penalty.
+        penalty = before - point.value + inner(jnp.abs(point.gradient), jnp.abs(point.params))
+        rounding += 16 * machine_eps(before) * point.params.size**0.5 * penalty
     move = proposed - point.params
 
     def attempt(state: _State) -> _State:
-        trial = problem.loss.evaluate(state.params)
+        trial = problem.loss.evaluate(problem.regularizer.feasible(state.params))
         change = problem.objective(trial, lam) - before
         accepted = (change <= state.change) & jnp.isfinite(trial.gradient).all()
 

@@ -1,22 +1,23 @@
 """The one loop: it owns the budget, the line search, the stopping rule and the status."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxcons.accelerated import Effort, Proposal
 from jaxcons.arrays import machine_eps, varying_like
+from jaxcons.control import when
 from jaxcons.losses.base import Point
-from jaxcons.solvers.accelerated import Effort, Proposal
-from jaxcons.solvers.control import when
+from jaxcons.solvers.admm import admm_step
 from jaxcons.solvers.gap import careful_gap, quick_gap
 from jaxcons.solvers.line_search import line_search
 from jaxcons.solvers.newton import newton_step, suits_newton
-from jaxcons.solvers.problem import Problem
+from jaxcons.solvers.problem import Problem, is_smooth_on_face
 from jaxcons.solvers.solution import Status
 
-Step = Callable[[Problem, Point, Array, Effort], Proposal]
+Step = Callable[[Problem, Point, Array, Any, Effort], Proposal]
 
 _RUNNING = -1
 _STEPS_PER_ROUND = 2000
@@ -29,6 +30,7 @@ class Progress(NamedTuple):
     """The state between rounds. A round is one check and then one step."""
 
     point: Point
+    memory: Any  #: The prox's.
     gap: Array
     residual: Array
     status: Array
@@ -43,6 +45,7 @@ def minimize(
     problem: Problem,
     step: Step,
     start: Point,
+    memory: Any,
     lam: Array,
     tol: Array,
     max_steps: Array,
@@ -56,27 +59,29 @@ def minimize(
     certifiable = problem.duality is not None
     success = Status.OPTIMAL if certifiable else Status.STATIONARY
     has_free, newton_first = problem.free(lam).any(), suits_newton(problem)
+    correct = newton_step if is_smooth_on_face(problem.regularizer) else admm_step
     eps, unknown = machine_eps(start.value), jnp.full_like(start.value, jnp.inf)
     no, zero = jnp.array(False), jnp.zeros((), jnp.int32)
 
     def run_round(state: Progress) -> Progress:
         # Under vmap a finished lane still runs this; `live` keeps it from causing any work.
-        point, live = state.point, state.status == _RUNNING
+        point, memory, live = state.point, state.memory, state.status == _RUNNING
 
         # 1. Measure. The gap is computed only if the loop might stop.
-        residual = problem.residual(point, lam)
+        residual = problem.residual(point, lam, memory)
         idle = jnp.where(residual + eps < 0.9 * state.best_residual, 0, state.idle_rounds)
         settled, exhausted = residual <= tol / 10, state.steps >= max_steps
         # Without progress, rounds alternate between a first-order step and a Newton step.
         first_order_turn, newton_turn = idle % 2 == 1, (idle > 0) & (idle % 2 == 0)
         may_stop = settled | exhausted | newton_turn
-        gap = when(live & may_stop, lambda: quick_gap(problem, point, lam), unknown)
+        gap = when(live & may_stop, lambda: quick_gap(problem, point, lam, memory), unknown)
 
         def error(gap: Array) -> Array:
             return gap / problem.null_deviance if certifiable else residual
 
         shortfall = jnp.where(settled, error(gap), 10 * residual) / tol
         reduction = jnp.fmin(jnp.fmax(0.3 / shortfall, _DEEPEST_REDUCTION), 0.3)
+        budget = max_steps - state.steps
 
         # 2. Find Newton's direction, to sharpen the gap or to get on where other steps crawl.
         to_certify = (may_stop & has_free) | (newton_turn & (error(gap) > tol))
@@ -85,11 +90,13 @@ def minimize(
 
         def try_newton() -> tuple[Proposal, Array, Array]:
             accuracy = jnp.where(to_certify | state.needs_newton, 4 * eps, reduction)
-            proposal, direction = newton_step(problem, point, lam, accuracy, use_newton)
-            sharper = jnp.fmin(gap, careful_gap(problem, point, lam, direction))
-            return proposal, sharper, problem.loss.falls_forever(point, direction)
+            accuracy, moves = jnp.where(use_newton, accuracy, 1), live & (to_move | newton_turn)
+            effort = Effort(reduction, jnp.where(moves, budget, 0))
+            proposal, direction, aim = correct(problem, point, lam, memory, accuracy, effort)
+            sharper = jnp.fmin(gap, careful_gap(problem, point, lam, memory, direction, aim))
+            return proposal, sharper, _falls_forever(problem, point, direction)
 
-        stay = Proposal(point.params, zero, no)
+        stay = Proposal(point.params, zero, no, memory)
         proposal, gap, on_tail = when(use_newton, try_newton, (stay, gap, no))
 
         # 3. Decide. An outlier's tail looks like separation, until the objective falls past it.
@@ -105,25 +112,40 @@ def minimize(
         running = live & (status == _RUNNING)
 
         # 4. Move.
-        budget = jnp.where(running, max_steps - state.steps, 0)
-        effort = Effort(reduction, jnp.minimum(budget, _STEPS_PER_ROUND))
         first_order = running & (~use_newton | first_order_turn)
-        proposal = when(first_order, lambda: step(problem, point, lam, effort), proposal)
+        effort = Effort(reduction, jnp.where(first_order, jnp.minimum(budget, _STEPS_PER_ROUND), 0))
+        proposal = when(first_order, lambda: step(problem, point, lam, memory, effort), proposal)
         moved, improved = line_search(problem, point, proposal.params, lam, running)
         return Progress(
             point=moved,
+            memory=proposal.memory,
             gap=gap,
             residual=residual,
             status=status,
-            steps=state.steps + jnp.clip(proposal.steps, 1, budget),
+            steps=state.steps + jnp.where(running, jnp.clip(proposal.steps, 1, budget), 0),
             best_residual=jnp.minimum(residual, state.best_residual),
             idle_rounds=jnp.where(improved, 0, idle + 1),
             needs_newton=proposal.needs_newton & (improved | ~use_newton),
             tail_objective=tail_objective,
         )
 
+    first = varying_like(unstarted(start, memory, valid), valid)
+    return lax.while_loop(lambda state: state.status == _RUNNING, run_round, first)
+
+
+def unstarted(start: Point, memory: Any, valid: Array) -> Progress:
+    """The state before the first round."""
+    unknown, zero = jnp.full_like(start.value, jnp.inf), jnp.zeros((), jnp.int32)
     status = jnp.where(valid, _RUNNING, Status.INVALID_INPUT.value).astype(jnp.int32)
-    first = Progress(start, unknown, unknown, status, zero, unknown, zero, no, unknown)
-    return lax.while_loop(
-        lambda state: state.status == _RUNNING, run_round, varying_like(first, valid)
-    )
+    no = jnp.array(False)
+    return Progress(start, memory, unknown, unknown, status, zero, unknown, zero, no, unknown)
+
+
+def _falls_forever(problem: Problem, point: Point, direction: Array) -> Array:
+    if problem.regularizer.constrained:
+        # Keep only what a constraint would let go on for ever.
+        far = 1 / machine_eps(direction)
+        direction = (
+            problem.regularizer.feasible(point.params + far * direction) - point.params
+        ) / far
+    return problem.loss.falls_forever(point, direction)

@@ -4,68 +4,97 @@ First-order steps crawl when columns are nearly collinear, and this step does no
 direction also gives the dual point that certifies unpenalized coordinates.
 """
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxcons.accelerated import Effort, Proposal
 from jaxcons.arrays import inner, machine_eps, ratio, varying_like
 from jaxcons.hessians import Hessian
 from jaxcons.losses.base import Point
 from jaxcons.regularizers import Separable
-from jaxcons.solvers.accelerated import Proposal
 from jaxcons.solvers.conjugate_gradient import conjugate_gradient
 from jaxcons.solvers.problem import Problem
 
 _MAX_CG_STEPS = 1000
 
 
+class Correction(NamedTuple):
+    """A proposal, and what a careful gap needs."""
+
+    proposal: Proposal
+    direction: Array
+    subgradient: Array  #: Of `λR`; the loss's gradient nearly cancels it at the direction's end.
+
+
 def suits_newton(problem: Problem) -> Array:
     """Whether to take Newton steps from the start: for ridge with more columns than rows."""
     regularizer, params = problem.regularizer, problem.null.params
-    if isinstance(regularizer, Separable) and params.size > problem.null_hessian.max_rank():
+    wide = len(params) > problem.null_hessian.max_rank()
+    if isinstance(regularizer, Separable) and wide and not regularizer.constrained:
         return ~regularizer.kinked(params).any()
     return jnp.array(False)
 
 
 def newton_step(
-    problem: Problem, point: Point, lam: Array, reduction: Array, active: Array
-) -> tuple[Proposal, Array]:
-    """A proposal, and the direction d with `(H + λ∇²R) d = −(∇L_n + λ∇R)` on the face.
+    problem: Problem, point: Point, lam: Array, memory: None, reduction: Array, effort: Effort
+) -> Correction:
+    """Find the d with `(H + λ∇²R) d = −(∇L_n + λ∇R)` on the face, and propose to go along it.
 
-    The system's residual is cut by the factor `reduction`. Where `active` is false, no work
-    is done.
+    The system's residual is cut by the factor `reduction`; if that is 1, no work is done.
     """
     regularizer, params = problem.regularizer, point.params
+    assert isinstance(regularizer, Separable)
     hessian, diagonal = problem.loss.hessian(point), problem.diagonal(point)
-    face = problem.free(lam)
-    slope, bend, stiffness = jnp.zeros_like(params), jnp.zeros_like, jnp.zeros_like(params)
-    if isinstance(regularizer, Separable):
-        face |= regularizer.face(params)
-        slope, bend = jax.linearize(jax.grad(regularizer), params)
-        stiffness = lam * regularizer.curvature(params)
-    face &= diagonal > 0
+    face = problem.free(lam) | regularizer.face(params)
+    face &= (diagonal > 0) & ~regularizer.on_boundary(params)
+    slope, bend = jax.linearize(jax.grad(regularizer), params)
+    stiffness = lam * regularizer.curvature(params)
 
     # Past the rank of H most directions feel only the penalty, so it alone should set the scale.
-    penalty_rules = (face.sum() > hessian.max_rank()) & jnp.all((stiffness > 0) | ~face)
+    rank = hessian.max_rank() * (params.size // len(params))
+    penalty_rules = (face.sum() > rank) & jnp.all((stiffness > 0) | ~face)
     scale = jnp.where(penalty_rules, stiffness, diagonal + stiffness)
-    # Solving past the gradient's own rounding would send θ far along the null space of H.
-    gradient, rounding = point.gradient, machine_eps(params) * jnp.abs(point.gradient)
-    if problem.duality is not None:
-        _, gradient, rounding, _ = problem.duality.careful_dual_point(point, None)
-    direction, steps = conjugate_gradient(
-        lambda d: hessian @ d + lam * bend(d),
-        -(gradient + lam * slope),
+    direction, steps = newton_direction(
+        problem,
+        point,
+        lam * slope,
+        lambda d: lam * bend(d),
         ratio(face.astype(params.dtype), scale),
         reduction,
-        rounding,
-        jnp.where(active, jnp.minimum(10 + 4 * face.sum(), _MAX_CG_STEPS), 0).astype(jnp.int32),
     )
-    if not isinstance(regularizer, Separable):
-        return Proposal(params + direction, steps, jnp.array(False)), direction
     proposed, cut_short = _within_face(regularizer, hessian, point, lam, direction)
     # A smaller face has another direction, worth having unless its system is still singular.
     blocks = jnp.sum(face / regularizer.block_sums(jnp.ones_like(params)))
-    return Proposal(proposed, steps, cut_short & (blocks <= hessian.max_rank() + 1)), direction
+    proposal = Proposal(proposed, steps, cut_short & (blocks <= rank + 1))
+    return Correction(proposal, direction, lam * slope)
+
+
+def newton_direction(
+    problem: Problem,
+    point: Point,
+    slope: Array,
+    bend: Callable[[Array], Array],
+    preconditioner: Array,
+    reduction: Array,
+) -> tuple[Array, Array]:
+    """The d with `H d + bend(d) = −(∇L_n + slope)` where the preconditioner is not 0; its cost."""
+    # Solving past the gradient's own rounding would send θ far along the null space of H.
+    gradient, rounding = point.gradient, machine_eps(slope) * jnp.abs(point.gradient)
+    if problem.duality is not None:
+        _, gradient, rounding, _ = problem.duality.careful_dual_point(point, None)
+    hessian = problem.loss.hessian(point)
+    return conjugate_gradient(
+        lambda d: hessian @ d + bend(d),
+        -(gradient + slope),
+        preconditioner,
+        reduction,
+        rounding,
+        jnp.minimum(10 + 4 * jnp.count_nonzero(preconditioner), _MAX_CG_STEPS).astype(jnp.int32),
+    )
 
 
 def _within_face(
@@ -80,7 +109,7 @@ def _within_face(
     first = jnp.minimum(crossing.min(), 1)
 
     def landing(length: Array) -> Array:
-        return jnp.where(crossing <= length, 0, params + length * direction)
+        return regularizer.feasible(jnp.where(crossing <= length, 0, params + length * direction))
 
     def shorten(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         length = jnp.maximum(state[0] / 4, first)

@@ -1,9 +1,12 @@
 """A loss and a regularizer, with all that can be worked out once for every λ."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxcons.accelerated import Prox
 from jaxcons.arrays import inner, ratio, root
 from jaxcons.hessians import Hessian
 from jaxcons.losses.base import Duality, Loss, Point
@@ -43,27 +46,44 @@ class Problem(Node):
     def diagonal(self, point: Point) -> Array:
         return self.null_diagonal if self.loss.quadratic else self.hessian(point).diagonal()
 
+    def prox(self, lam: Array) -> Prox:
+        """The prox of `λR`."""
+        return lambda v, step, memory: self.regularizer.warm_prox(v, lam * step, memory)
+
     def free(self, lam: Array) -> Array:
-        """A mask of the coordinates that `λR` ignores."""
+        """A mask of the coordinates that `λR` ignores, alone or `tied`, within its constraint."""
         ignored = self.regularizer.free(self.null.params)
         return jnp.broadcast_to(lam == 0, self.null.params.shape) | (
             False if ignored is None else ignored
         )
 
-    def residual(self, point: Point, lam: Array) -> Array:
+    def tied(self, values: Array, lam: Array) -> Array:
+        """`values`, averaged over each set of coordinates of which `λR` sees only differences."""
+        return jnp.where(lam > 0, self.regularizer.tied(values), values)
+
+    def ignored(self, direction: Array, params: Array, lam: Array) -> Array:
+        """The part of a direction along which `λR` is constant near θ, both ways."""
+        held = self.tied(self.regularizer.on_boundary(params).astype(params.dtype), lam)
+        return jnp.where(self.free(lam) & (held == 0), self.tied(direction, lam), 0)
+
+    def residual(self, point: Point, lam: Array, memory: Any) -> Array:
         """The length of one proximal gradient step, free of the units of X and of y."""
         metric = step_metric(self.regularizer, self.null_diagonal)
         step = ratio(jnp.ones_like(metric), metric)
-        move = (
-            self.regularizer.prox(point.params - step * point.gradient, lam * step) - point.params
-        )
+        move = self.prox(lam)(point.params - step * point.gradient, step, memory)[0] - point.params
         return root(inner(metric * move, move) / (2 * self.null_deviance))
 
 
 def check_pair(loss: Loss, regularizer: Regularizer) -> None:
-    """Raise a ValueError unless these are a loss and a regularizer."""
+    """Raise a ValueError unless these are a loss and a regularizer that suits it."""
     expect(loss, Loss, "loss", "losses.GLM(X, y)")
     expect(regularizer, Regularizer, "regularizer", "regularizers.L1()")
+    regularizer.check_shape(loss.shape)
+
+
+def is_smooth_on_face(regularizer: Regularizer) -> bool:
+    """Whether R is smooth along the coordinates whose block is not zero."""
+    return isinstance(regularizer, Separable) and regularizer.smooth_on_face
 
 
 def step_metric(regularizer: Regularizer, diagonal: Array) -> Array:

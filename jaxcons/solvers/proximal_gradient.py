@@ -1,14 +1,18 @@
 """The general step: accelerated proximal gradient descent on the whole problem."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 
+from jaxcons.accelerated import Effort, Proposal, accelerate
 from jaxcons.losses.base import Point
-from jaxcons.solvers.accelerated import Effort, Proposal, accelerate
-from jaxcons.solvers.problem import Problem
+from jaxcons.solvers.problem import Problem, step_metric
 
 
-def proximal_gradient_step(problem: Problem, point: Point, lam: Array, effort: Effort) -> Proposal:
+def proximal_gradient_step(
+    problem: Problem, point: Point, lam: Array, memory: Any, effort: Effort
+) -> Proposal:
     """Descend on every coordinate. Lanes of a `vmap` that share X share its products."""
 
     def gradient_at(params: Array) -> Array:
@@ -21,11 +25,11 @@ def proximal_gradient_step(problem: Problem, point: Point, lam: Array, effort: E
         effort = effort._replace(reduction=jnp.maximum(effort.reduction, 1e-2))
     return accelerate(
         gradient_at,
-        problem.regularizer,
-        lam,
+        problem.prox(lam),
         point.params,
         point.gradient,
-        problem.diagonal(point),
+        step_metric(problem.regularizer, problem.diagonal(point)),
         effort,
         affine=problem.loss.quadratic,
+        memory=memory,
     )

@@ -30,7 +30,9 @@ class Status(enum.IntEnum):
 
 _MEANINGS = {
     Status.OPTIMAL: "optimal: the duality gap is within the tolerance",
-    Status.STATIONARY: "stationary: the residual is within the tolerance; no gap is known",
+    Status.STATIONARY: (
+        "stationary: the residual is within the tolerance, but no gap shows the fit to be optimal"
+    ),
     Status.MAX_STEPS: "did not converge within max_steps; raise max_steps, or loosen tol",
     Status.STALLED: (
         "did not converge: progress stalled at the limit of {dtype} precision; loosen tol, or "
@@ -56,7 +58,7 @@ class Solution(Node):
     """
 
     params: Array
-    intercept: Array  #: 0 if the loss has none.
+    intercept: Array  #: One per task; 0 if the loss has none.
     lam: Array
     objective: Array  #: `L_n(θ̂) + λ R(θ̂)`.
     gap: Array  #: An upper bound on the objective less its minimum: the paper's ξ.

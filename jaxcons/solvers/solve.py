@@ -10,11 +10,13 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcons.arrays import Numeric, as_parameter, as_scalar, is_traced, varying_like
+from jaxcons.control import select
 from jaxcons.losses.base import Loss, Point
 from jaxcons.regularizers import Regularizer, Separable
 from jaxcons.requirements import enforce, finite, nonnegative, satisfied
-from jaxcons.solvers.control import select
+from jaxcons.solvers.lifting import Lifted
 from jaxcons.solvers.loop import Step, minimize
+from jaxcons.solvers.majorize import majorize_minimize
 from jaxcons.solvers.problem import Problem, check_pair
 from jaxcons.solvers.proximal_gradient import proximal_gradient_step
 from jaxcons.solvers.solution import ConvergenceWarning, Solution, Status
@@ -87,31 +89,8 @@ def solve_path(
     return _run(loss, regularizer, lams, "lams", tol, max_steps, init, solver)
 
 
-def lambda_max(loss: Loss, regularizer: Regularizer) -> Array:
-    """The least λ at which every penalized coefficient is zero; infinite for ridge.
-
-    For a norm it is `‖∇L_n(θ₀)‖_*`, where θ₀ fits the intercept and any unpenalized coordinates.
-
-    >>> float(jc.lambda_max(losses.GLM([[1.0, 0.0], [0.0, 1.0]], [3.0, 0.5]), reg.L1()))
-    1.5
-    """
-    check_pair(loss, regularizer)
-    params = loss.start()
-    free = regularizer.free(params)
-    if free is not None and (is_traced(free) or free.any()):
-        params = solve(loss, regularizer, float(jnp.finfo(params.dtype).max) ** 0.5).params
-    return _zero_level(loss, regularizer, params)
-
-
-@jax.jit
-def _zero_level(loss: Loss, regularizer: Regularizer, params: Array) -> Array:
-    pull, free = -loss.evaluate(params).gradient, regularizer.free(params)
-    level = regularizer.zero_level(pull if free is None else jnp.where(free, 0, pull))
-    return jnp.where(satisfied([*loss.requirements(), *regularizer.requirements()]), level, jnp.nan)
-
-
-def _choose_step(loss: Loss, regularizer: Regularizer, solver: str) -> Step:
-    has_sets = loss.has_columns and isinstance(regularizer, Separable)
+def _choose_step(problem: Problem, solver: str) -> Step:
+    has_sets = problem.loss.has_columns and isinstance(problem.regularizer, Separable)
     if solver == "auto":
         solver = "working_set" if has_sets else "proximal_gradient"
     if solver not in _STEPS:
@@ -143,22 +122,26 @@ def _run(
         init = as_parameter(init.params if isinstance(init, Solution) else init, "init")
         enforce(finite("init", init))
 
-    solution = _compiled(
-        _choose_step(loss, regularizer, solver), loss, regularizer, lams, tol, max_steps, init
+    return reported(
+        _compiled(solver, loss, regularizer, lams, tol, max_steps, init), loss, regularizer
     )
+
+
+def reported(solution: Solution, loss: Loss, regularizer: Regularizer) -> Solution:
+    """The solution, once a plain call has raised an error or a warning for its status."""
     if not is_traced(solution.status):
         worst = np.asarray(solution.status).max()
         if worst == Status.INVALID_INPUT:
             enforce(*loss.requirements(), *regularizer.requirements())
             raise ValueError(solution.message)
         if worst > Status.STATIONARY:
-            warnings.warn(solution.message, ConvergenceWarning, stacklevel=3)
+            warnings.warn(solution.message, ConvergenceWarning, stacklevel=4)
     return solution
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _solve_each(
-    step: Step,
+    solver: str,
     loss: Loss,
     regularizer: Regularizer,
     lams: Array,
@@ -167,8 +150,19 @@ def _solve_each(
     init: Array | None,
 ) -> Solution:
     """Solve for one λ, or for a vector of them in turn."""
-    problem = Problem.build(loss, regularizer)
-    null, dtype = problem.null, problem.null.params.dtype
+    if init is not None and init.shape != loss.shape:
+        raise ValueError(f"init must have shape {loss.shape}, not {init.shape}")
+    if (lift := regularizer.lifted()) is not None:
+        on_parts, copies, parts_of = lift
+        init = None if init is None else parts_of(init.astype(loss.start().dtype))
+        lifted = _solve_each(solver, Lifted(loss, copies), on_parts, lams, tol, max_steps, init)
+        total = jax.vmap(lambda parts: regularizer.feasible(copies.transpose(parts)))
+        params = total(lifted.params) if lams.ndim else total(lifted.params[None])[0]
+        return lifted._replace(params=params)
+
+    origin = loss.start()
+    problem = Problem.build(loss, regularizer.convex_model(origin, origin, 0.0))
+    null, dtype, step = problem.null, origin.dtype, _choose_step(problem, solver)
     lams = lams.astype(dtype)
     tol = jnp.asarray(_DEFAULT_TOL[dtype.name] if tol is None else tol, dtype)
     max_steps = jnp.minimum(max_steps, 2**30).astype(jnp.int32)
@@ -183,25 +177,26 @@ def _solve_each(
         ]
     )
 
-    def solve_one(start: Point, lam: Array) -> tuple[Point, Solution]:
+    def solve_one(start: tuple[Point, Any], lam: Array) -> tuple[tuple[Point, Any], Solution]:
         valid = sound & nonnegative("lam", lam).holds
-        end = minimize(problem, step, start, lam, tol, max_steps, valid)
+        run = minimize if regularizer.convex else partial(majorize_minimize, regularizer)
+        end = run(problem, step, *start, lam, tol, max_steps, valid)
         params, intercept = (jnp.where(valid, x, jnp.nan) for x in end.point[:2])
-        objective = loss.value_at(end.point) + lam * regularizer(params)
+        value = loss.value_at(end.point) + lam * regularizer(end.point.params)
         solution = Solution(
-            params, intercept, lam, objective, end.gap, end.residual, end.status, end.steps
+            params, intercept, lam, value, end.gap, end.residual, end.status, end.steps
         )
-        return end.point, solution
+        # A local minimum must not depend on the rest of the path.
+        return ((end.point, end.memory) if regularizer.convex else start), solution
 
-    start = null
+    first = loss.evaluate(regularizer.feasible(origin)) if regularizer.constrained else null
     if init is not None:
-        if init.shape != null.params.shape:
-            raise ValueError(f"init must have shape {null.params.shape}, not {init.shape}")
-        given = loss.evaluate(init.astype(dtype))
+        given = loss.evaluate(regularizer.feasible(init.astype(dtype)))
         # A start that is worse than none may sit where the loss is flat or overflows.
-        better = problem.objective(given, lams.max()) <= problem.objective(null, lams.max())
-        start = select(better | (max_steps == 0), given, null)
-        sound &= jnp.isfinite(start.value)
+        costs = [at.value + lams.max() * regularizer(at.params) for at in (given, first)]
+        first = select((costs[0] <= costs[1]) | (max_steps == 0), given, first)
+    sound &= jnp.isfinite(first.value)
+    start = first, problem.regularizer.blank_memory(origin)
     if lams.ndim == 0:
         return solve_one(start, lams)[1]
     order = jnp.argsort(-lams)
@@ -210,7 +205,7 @@ def _solve_each(
 
 
 @_solve_each.defjvp
-def _refuse_derivative(step: Step, primals: Any, tangents: Any) -> Any:
+def _refuse_derivative(solver: str, primals: Any, tangents: Any) -> Any:
     # Differentiating the iterations would give a number, and a wrong one.
     raise NotImplementedError(
         "solve and solve_path cannot be differentiated; wrap their input in jax.lax.stop_gradient"

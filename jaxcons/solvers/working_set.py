@@ -5,11 +5,11 @@ from functools import partial
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxcons.accelerated import Effort, Proposal, accelerate
 from jaxcons.arrays import ratio
+from jaxcons.control import across_lanes
 from jaxcons.losses.base import Point
 from jaxcons.regularizers import Separable
-from jaxcons.solvers.accelerated import Effort, Proposal, accelerate
-from jaxcons.solvers.control import across_lanes
 from jaxcons.solvers.problem import Problem
 
 _SMALLEST_SET = 128
@@ -18,17 +18,21 @@ _HEADROOM = 1.25
 _REDUCTION, _REDUCTION_IF_INCOMPLETE = 0.03, 0.3
 
 
-def working_set_step(problem: Problem, point: Point, lam: Array, effort: Effort) -> Proposal:
+def working_set_step(
+    problem: Problem, point: Point, lam: Array, memory: None, effort: Effort
+) -> Proposal:
     """Minimize the loss's quadratic model plus `λR` over a working set.
 
     The set holds the nonzero blocks and those nearest to joining them. Shapes are static, so
     the program has a branch for each of a few sizes. The last takes every coordinate, which
-    is why no support is too large.
+    is why no support is too large. Of a matrix, the set takes whole rows.
     """
-    regularizer, hessian, p = problem.regularizer, problem.hessian(point), point.params.size
+    regularizer, hessian, p = problem.regularizer, problem.hessian(point), len(point.params)
     assert isinstance(regularizer, Separable)
     active = regularizer.face(point.params) | problem.free(lam)
     urgency = jnp.where(active, 0, ratio(regularizer.block_levels(point.gradient), lam))
+    urgency = urgency.reshape(p, -1).max(axis=1)
+    active = active.reshape(p, -1).any(axis=1)
     n_wanted = jnp.sum(active | (urgency > 1))
 
     def descend(size: int) -> Proposal:
@@ -46,8 +50,7 @@ def working_set_step(problem: Problem, point: Point, lam: Array, effort: Effort)
             reduction = effort.reduction  # The model is the problem.
         proposal = accelerate(
             lambda moved: gradient + model @ (moved - params),
-            penalty,
-            lam,
+            lambda v, step, memory: penalty.warm_prox(v, lam * step, memory),
             params,
             gradient,
             problem.null_diagonal[chosen] if problem.loss.quadratic else model.diagonal(),
@@ -61,7 +64,8 @@ def working_set_step(problem: Problem, point: Point, lam: Array, effort: Effort)
 
     sizes = _set_sizes(p, hessian.max_rank())
     # Room for the whole of the most urgent block guarantees progress.
-    most_urgent = regularizer.block_sums(jnp.ones_like(urgency))[jnp.argmax(urgency)]
+    entries = regularizer.block_sums(jnp.ones_like(point.params))[jnp.argmax(urgency)]
+    most_urgent = jnp.ceil(entries.mean() / entries.size)
     needed = jnp.minimum(n_wanted, _HEADROOM * active.sum() + most_urgent)
     branch = jnp.where(effort.max_steps > 0, jnp.sum(needed > jnp.array(sizes)), 0)
     return lax.switch(across_lanes(branch), [partial(descend, size) for size in sizes])

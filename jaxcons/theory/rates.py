@@ -82,7 +82,7 @@ def scale_of(regularizer: Regularizer, loss: Loss) -> Norm:
     check_pair(loss, regularizer)
     if regularizer.scale is None:
         raise ValueError(f"{type(regularizer).__name__} has no scale c, so Assumption B fails")
-    free = regularizer.free(loss.start())
+    free = regularizer.scale.free(loss.start())
     if free is not None and not is_traced(free) and np.any(free):
         raise ValueError(
             "the regularizer has a weight of 0, and nothing then bounds the deviation along "
@@ -101,17 +101,24 @@ def _rate(loss: Loss, norm: Norm, noise: Noise, delta: Array, method: str) -> Ar
     unit = lax.stop_gradient(jnp.where(peaks.max() > 0, peaks.max(), 1))
     weights, peaks = gram.weights / unit, peaks / unit
 
-    factors, blocks = jnp.full_like(params, norm.l1_factor(params)), norm.blocks(params) or []
+    factors, blocks = (
+        jnp.full(params.size, norm.l1_factor(params), params.dtype),
+        norm.blocks(params) or [],
+    )
+    tasks = params.size // len(params)
     if method == "paper":
         largest = design.column_peaks(jnp.sign(weights), center).max() * weights
         lengths, peaks = root(inner(largest, largest)), largest.max()
         eps = _union_bound(noise.in_paper(), factors * lengths, factors * peaks, delta)
     else:
+        factors = jnp.zeros_like(factors) if blocks else factors
         for indices, block_weights in blocks:
-            factors = factors.at[indices].set((indices.shape[1] ** 0.5 / block_weights)[:, None])
+            factors = factors.at[indices].max((indices.shape[1] ** 0.5 / block_weights)[:, None])
         lengths = root(design.column_squares(weights**2, center))
+        lengths, peaks = jnp.repeat(lengths, tasks), jnp.repeat(peaks, tasks)
         eps = _union_bound(noise, factors * lengths, factors * peaks, delta)
-        if any(block.indices.shape[1] > 1 for block in blocks):
+        # The tasks of one sample may have dependent noise, which only the union bound allows.
+        if tasks == 1 and any(block.indices.shape[1] > 1 for block in blocks):
             # Neither bound depends on the noise that was drawn, so the smaller costs no more δ.
             spectra = [_spectrum(design, weights, center, block.indices) for block in blocks]
             spectrum = Spectrum(*map(jnp.concatenate, zip(*spectra, strict=True)))

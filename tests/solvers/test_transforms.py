@@ -64,7 +64,7 @@ def test_new_values_never_retrace():
 
         def requirements(self):
             return (
-                self.requirements_once() if isinstance(self.labels, jax.core.Tracer) else iter(())
+                self.requirements_once() if isinstance(self.weights, jax.core.Tracer) else iter(())
             )
 
     rng = np.random.default_rng(0)

@@ -1,25 +1,26 @@
-"""Accelerated proximal gradient descent, which every step of the solver is built on."""
+"""Accelerated proximal gradient descent, for the solver and for proxes with no direct form."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcons.arrays import inner, machine_eps, ratio, varying_like
-from jaxcons.regularizers import Regularizer
-from jaxcons.solvers.control import select
-from jaxcons.solvers.problem import step_metric
+from jaxcons.control import select
 
 # Curvature along the path is often far below its maximum, so accepted steps lengthen.
 _GROWTH = 1.05
 
+#: `(v, step, memory) -> (θ, memory)`. A prox that iterates starts from the memory of its last call.
+Prox = Callable[[Array, Array, Any], tuple[Array, Any]]
+
 
 class Effort(NamedTuple):
-    """When to hand back to the loop."""
+    """When to hand back to the caller."""
 
-    reduction: Array  #: The factor by which the residual must fall.
-    max_steps: Array
+    reduction: Array | float  #: The factor by which the residual must fall.
+    max_steps: Array | int
     min_steps: int = 0  #: Steps so cheap that they are taken even after that fall.
 
 
@@ -29,6 +30,7 @@ class Proposal(NamedTuple):
     params: Array
     steps: Array
     needs_newton: Array  #: It ran out of steps, which is a sign of ill-conditioning.
+    memory: Any = None  #: The prox's.
 
 
 class _Iterate(NamedTuple):
@@ -43,35 +45,37 @@ class _State(NamedTuple):
     target: Array  #: The squared residual to reach; negative until the first step sets it.
     reached: Array
     steps: Array
+    memory: Any
 
 
 def accelerate(
     gradient_at: Callable[[Array], Array],
-    regularizer: Regularizer,
-    lam: Array,
+    prox: Prox,
     params: Array,
     gradient: Array,
-    diagonal: Array,
+    metric: Array,
     effort: Effort,
     *,
     affine: bool,
+    memory: Any = None,
+    noise: Array | float = 0.0,
 ) -> Proposal:
-    """Greedy FISTA from `params`, with each coordinate's step scaled by `diagonal`.
+    """Greedy FISTA from `params`, with each coordinate's step scaled by `metric`.
 
     Momentum is full, and restarts when it points uphill. A step is rejected and shortened if
     it meets more curvature than its length allows, or a value that is not finite.
     If the gradient is `affine` in θ, it is extrapolated along with θ, which halves the work.
+    A squared step below `noise`, or below the rounding of θ, counts as none.
     """
-    metric = step_metric(regularizer, diagonal)
     unit_step = ratio(jnp.ones_like(metric), metric)
-    resolution = machine_eps(params) ** 2 * inner(metric * params, params)
+    resolution = machine_eps(params) ** 2 * inner(metric * params, params) + noise
 
     def advance(state: _State) -> _State:
         current, previous = state.current, state.previous
         ahead = 2 * current.params - previous.params
         slope = 2 * current.gradient - previous.gradient if affine else gradient_at(ahead)
         step = state.rate * unit_step
-        landed = regularizer.prox(ahead - step * slope, lam * step)
+        landed, memory = prox(ahead - step * slope, step, state.memory)
         trial = _Iterate(landed, gradient_at(landed))
 
         move = landed - ahead
@@ -95,13 +99,14 @@ def accelerate(
             target=target,
             reached=accepted & (residual <= jnp.maximum(enough, resolution)),
             steps=state.steps + 1,
+            memory=select(finite, memory, state.memory),
         )
 
     start, one = _Iterate(params, gradient), jnp.ones((), params.dtype)
-    first = _State(start, start, one, -one, jnp.array(False), jnp.zeros_like(effort.max_steps))
+    first = _State(start, start, one, -one, jnp.array(False), jnp.zeros((), jnp.int32), memory)
     end = lax.while_loop(
         lambda state: ~state.reached & (state.steps < effort.max_steps),
         advance,
-        varying_like(first, params),
+        varying_like(first, params + gradient),
     )
-    return Proposal(end.current.params, end.steps, ~end.reached)
+    return Proposal(end.current.params, end.steps, ~end.reached, end.memory)

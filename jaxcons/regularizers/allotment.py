@@ -1,0 +1,109 @@
+"""The gap of a sum `Σₖ gₖ(Kₖθ)`: share z out as `Σₖ Kₖᵀuₖ`, and add the terms' own gaps.
+
+Any such shares give a valid gap, however roughly they were found. What they leave of z is
+handed to whichever terms can bear it.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcons.arrays import inner, machine_eps, ratio
+from jaxcons.regularizers.base import Regularizer
+from jaxcons.regularizers.maps import LinearMap
+
+
+class Share(NamedTuple):
+    """A term `weight · g(Kθ)` and its dual variable u."""
+
+    term: Regularizer
+    g: Regularizer
+    linear: LinearMap
+    weight: Array
+    dual: Array
+
+    @classmethod
+    def of(cls, term: Regularizer, weight: Array, params: Array) -> "Share":
+        """A share of nothing."""
+        g, linear = term.composition(params)
+        return cls(term, g, linear, weight, jnp.zeros_like(linear(params)))
+
+    def holding(self, dual: Array) -> "Share":
+        """With u in place of its own, but exactly zero wherever g would not bear it."""
+        return self._replace(dual=jnp.where(self._bears(), dual, 0))
+
+    def taking(self, pull: Array) -> "Share":
+        """With `pull` added to `Kᵀu`."""
+        return self.holding(self.dual + self.linear.carry(pull, self._bears()))
+
+    def image(self, params: Array) -> Array:
+        """`Kθ`, which rounding must not take past a constraint."""
+        return self.g.feasible(self.linear(params))
+
+    def pull(self) -> Array:
+        """`Kᵀu`."""
+        return self.linear.transpose(self.dual)
+
+    def tied(self, values: Array) -> Array:
+        return jnp.where(self.weight > 0, self.term.tied(values), values)
+
+    def _bears(self) -> Array:
+        return self.g.constrained | penalized(self.g, self.weight, self.dual)
+
+
+def penalized(regularizer: Regularizer, weight: Array, like: Array) -> Array:
+    """A mask of the coordinates that `weight · R` holds back, each by itself."""
+    free = regularizer.free(like)
+    return (weight > 0) & (jnp.ones(like.shape, bool) if free is None else ~free)
+
+
+def allot(z: Array, shares: list[Share]) -> tuple[list[Share], Array]:
+    """Shares that add up to z within rounding, and whether that could be done."""
+    shares = list(shares)
+    rest = z - sum(share.pull() for share in shares)
+    sizes = jnp.abs(z) + sum(jnp.abs(share.pull()) for share in shares)
+    rooms = [penalized(share.term, share.weight, z).astype(z.dtype) for share in shares]
+
+    def tied(values: Array) -> Array:
+        for share in shares:
+            values = share.tied(values)
+        return values
+
+    def give(k: int, pull: Array) -> Array:
+        # What a term really took is measured, since not every pull is one that it can carry.
+        before, shares[k] = shares[k].pull(), shares[k].taking(pull)
+        return rest - (shares[k].pull() - before)
+
+    # A penalized coordinate bears its own rest.
+    for k, room in enumerate(rooms):
+        rest = give(k, room * rest)
+    # Among tied coordinates, the total goes to those that are penalized or held at a bound.
+    for k, share in enumerate(shares):
+        room = jnp.abs(share.pull()) if share.term.constrained else rooms[k]
+        rest = give(k, room * ratio(tied(rest), tied(room)))
+    # The terms that tie them carry the differences.
+    for k, share in enumerate(shares):
+        rest = give(k, rest - share.tied(rest))
+
+    rounding = machine_eps(z) * (8 + z.size**0.5) * jnp.maximum(sizes, tied(sizes))
+    for k, share in enumerate(shares):
+        if share.term.constrained:
+            rest = give(k, jnp.where(jnp.abs(rest) > rounding, rest, 0))
+    return shares, jnp.all(jnp.abs(rest) <= rounding)
+
+
+def fenchel_young(params: Array, shares: list[Share], sound: Array) -> tuple[Array, Array] | None:
+    """`Regularizer.fenchel_young` of the sum, at the z that the shares add up to."""
+    halves = [s.g.fenchel_young(s.image(params), s.dual, s.weight) for s in shares]
+    known = [half for half in halves if half is not None]
+    if len(known) < len(halves):
+        return None
+    shrink = jnp.where(sound, jnp.stack([own for own, _ in known]).min(), 0)
+    total = jnp.zeros_like(shrink)
+    for share, (own, term) in zip(shares, known, strict=True):
+        # A term is convex in the shrinking factor, and at a factor of 0 is at most the penalty.
+        part, penalty = ratio(shrink, own), share.weight * share.g(share.image(params))
+        rounding = 8 * machine_eps(params) * inner(jnp.abs(share.pull()), jnp.abs(params))
+        total += part * term + (1 - part) * penalty + rounding
+    return shrink, total

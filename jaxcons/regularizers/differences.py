@@ -1,0 +1,145 @@
+"""Differences between neighbours, on a grid or on a graph."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxcons.arrays import Numeric, as_numeric
+from jaxcons.pytree import Node, static
+from jaxcons.regularizers.maps import LinearMap
+from jaxcons.requirements import Requirement, enforce
+
+
+@dataclass
+class Grid(LinearMap):
+    """The differences along each axis in turn, as one vector. With one axis it is a chain."""
+
+    shape: tuple[int, ...]
+
+    def __call__(self, params: Array) -> Array:
+        return jnp.concatenate([jnp.diff(params, axis=k).ravel() for k in range(params.ndim)])
+
+    def transpose(self, values: Array) -> Array:
+        total = jnp.zeros(self.shape, values.dtype)
+        for axis, length in enumerate(self.shape):
+            shape = (*self.shape[:axis], length - 1, *self.shape[axis + 1 :])
+            flows, values = jnp.split(values, [math.prod(shape)])
+            padding = [(int(k == axis),) * 2 for k in range(len(shape))]
+            total -= jnp.diff(jnp.pad(flows.reshape(shape), padding), axis=axis)
+        return total
+
+    def curvature(self) -> float:
+        return 4.0 * len(self.shape)
+
+    def carry(self, pull: Array, penalized: Array) -> Array:
+        # Even out the pull along one axis after another.
+        flows = []
+        for axis in range(pull.ndim):
+            even = jnp.broadcast_to(pull.mean(axis, keepdims=True), pull.shape)
+            flows.append(lax.slice_in_dim(jnp.cumsum(even - pull, axis), 0, -1, axis=axis).ravel())
+            pull = even
+        return jnp.concatenate(flows)
+
+    def zeros(self, vanishes: Array) -> bool:
+        return False
+
+    def average(self, values: Array) -> Array:
+        """The mean over each connected part."""
+        return jnp.broadcast_to(values.mean(), values.shape)
+
+
+class Graph(LinearMap, Node):
+    """`θ[head] − θ[tail]` for each edge. For a matrix, the nodes are its rows."""
+
+    edges: Numeric  #: `(edges, 2)`: the tail and the head.
+    components: Numeric  #: For each node, the first node that it is connected to.
+    preorder: Numeric  #: The nodes, in the order in which a spanning forest is walked.
+    #: For each edge of the forest, the stretch of `preorder` that lies past it, and reversed
+    #: if that is the tail's side. The stretch of any other edge is empty.
+    stretches: Numeric
+    size: int = static()
+
+    @classmethod
+    def of(cls, edges: Any) -> Self:
+        """From pairs of indices."""
+        edges = np.asarray(as_numeric(edges if hasattr(edges, "shape") else list(edges), "edges"))
+        if edges.shape[1:] != (2,) or not edges.size or edges.dtype.kind not in "iu":
+            raise ValueError("edges must be one or more pairs of integer indices, such as [(0, 1)]")
+        must = "hold indices that are in range, from 0"
+        enforce(Requirement("edges", must, edges, (edges >= 0) & (edges < 2**31 - 1)))
+        edges = edges.astype(np.int32)
+        return cls(edges, *_walk(edges), size=int(edges.max()) + 1)
+
+    def padded(self, shape: tuple[int, ...]) -> Self:
+        """The graph on the rows of such a θ; those past the last edge stand alone."""
+        size = shape[0] if shape else 0
+        if size < self.size:
+            raise ValueError(f"edge index {self.size - 1} is out of range for {size} coordinates")
+        alone = jnp.arange(self.size, size, dtype=jnp.int32)
+        components, preorder = (
+            jnp.concatenate([x, alone]) for x in (self.components, self.preorder)
+        )
+        return self._replace(components=components, preorder=preorder, size=size)
+
+    def __call__(self, params: Array) -> Array:
+        tail, head = (params.at[ends].get(mode="promise_in_bounds") for ends in self.edges.T)
+        return head - tail
+
+    def transpose(self, values: Array) -> Array:
+        return self._gather(values, self.edges[:, 1]) - self._gather(values, self.edges[:, 0])
+
+    def curvature(self) -> Array:
+        degrees = self._gather(jnp.ones(self.edges.size, jnp.int32), self.edges.ravel())
+        return degrees[self.edges].sum(axis=1)
+
+    def carry(self, pull: Array, penalized: Array) -> Array:
+        # An edge of the forest carries the whole pull on the nodes past it.
+        sums = jnp.cumulative_sum(pull[self.preorder], axis=0, include_initial=True)
+        return sums[self.stretches[:, 1]] - sums[self.stretches[:, 0]]
+
+    def zeros(self, vanishes: Array) -> bool:
+        return False
+
+    def average(self, values: Array) -> Array:
+        """The mean over each connected part."""
+        total, count = (self._gather(x, self.components) for x in (values, jnp.ones_like(values)))
+        return total[self.components] / count[self.components]
+
+    def _gather(self, values: Array, nodes: Numeric) -> Array:
+        return jax.ops.segment_sum(values, nodes, self.size, mode="promise_in_bounds")
+
+
+def _walk(edges: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The `components`, `preorder` and `stretches` of a breadth-first spanning forest."""
+    from scipy.sparse import coo_array, csgraph
+
+    def adjacency(tails: np.ndarray, heads: np.ndarray) -> Any:
+        return coo_array((np.ones(len(tails)), (tails, heads)), shape=(top + 1, top + 1)).tocsr()
+
+    # One more node, joined to the first of each component, makes the forest a tree.
+    top, (tails, heads) = int(edges.max()) + 1, edges.T
+    labels = csgraph.connected_components(adjacency(tails, heads), directed=False)[1][:top]
+    firsts = np.unique(labels, return_index=True)[1]
+    joined = adjacency(np.r_[tails, np.full_like(firsts, top)], np.r_[heads, firsts])
+    order, parents = csgraph.breadth_first_order(joined, top, directed=False)
+
+    # Each node's descendants follow it in one stretch, which it shares out among its children.
+    counts, starts, taken = np.ones(top + 1, int), np.full(top + 1, -1), np.ones(top + 1, int)
+    for node in order[:0:-1]:
+        counts[parents[node]] += counts[node]
+    for node in order[1:]:
+        starts[node] = starts[parents[node]] + taken[parents[node]]
+        taken[parents[node]] += counts[node]
+
+    down, up = parents[heads] == tails, parents[tails] == heads
+    children = np.where(down, heads, np.where(up, tails, top))
+    first_to_child = np.isin(np.arange(len(edges)), np.unique(children, return_index=True)[1])
+    stretches = np.c_[starts[children], starts[children] + counts[children]]
+    stretches = np.where(up[:, None], stretches[:, ::-1], stretches)
+    stretches[~(first_to_child & (down | up))] = 0
+    return firsts[labels].astype(np.int32), np.argsort(starts[:top]), stretches

@@ -1,0 +1,98 @@
+"""A function of a norm."""
+
+from collections.abc import Callable, Iterator
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxcons.arrays import as_float, inner, level, machine_eps, ratio
+from jaxcons.regularizers.base import Feature, Lift, Norm, Regularizer, compiled
+from jaxcons.regularizers.norm_functions import NormFunction, Own
+from jaxcons.requirements import Requirement, enforce, expect
+from jaxcons.roots import sign_change
+
+
+class OfNorm(Regularizer):
+    """`R(θ) = r(‖θ‖)`, with the norm's scale.
+
+    r is `Polynomial(γ)`, `Insensitive(γ)`, `Logistic()`, `Exponential()`, `Entropy()`, or a
+    JAX function of your own that is convex, nondecreasing and not negative.
+
+    >>> float(reg.OfNorm(reg.L1(), lambda z: z + z**2)([1.0, -2.0]))
+    12.0
+    """
+
+    norm: Norm
+    r: NormFunction
+
+    def __init__(self, norm: Norm, r: NormFunction | Callable[[Array], Array]) -> None:
+        expect(norm, Norm, "norm", "regularizers.L1()")
+        if isinstance(r, type) or not callable(r):
+            raise ValueError(f"r must be a function, or an instance such as Logistic(), not {r!r}")
+        self._assign(norm=norm, r=r if isinstance(r, NormFunction) else Own(r))
+        enforce(*self.requirements())
+
+    def requirements(self) -> Iterator[Requirement]:
+        yield from self.norm.requirements()
+        yield from self.r.requirements()
+
+    def check_shape(self, shape: tuple[int, ...]) -> None:
+        self.norm.check_shape(shape)
+
+    def __call__(self, params: ArrayLike) -> Array:
+        return self.r(self.norm(params))
+
+    @compiled
+    def prox(self, v: ArrayLike, step: ArrayLike) -> Array:
+        # It is the norm's own prox, at the step μ that equals `step r′(‖θ‖)` where θ lands.
+        v = as_float(v)
+        step, size = jnp.asarray(step, v.dtype), self.norm(v)
+
+        def surplus(mu: Array) -> Array:
+            return mu - jnp.where(
+                step > 0, step * self.r.slope(self.norm(self.norm.prox(v, mu))), 0
+            )
+
+        # Either bound on μ may be infinite: by overflow, or by a pull on a free coordinate.
+        penalized = v - self.norm.ignored(v)
+        steepest = jnp.where(step > 0, step * self.r.slope(size), 0)
+        highest = jnp.fmin(steepest, 2 * self.norm.dual(penalized))
+        return self.norm.prox(v, sign_change(surplus, jnp.zeros_like(highest), highest))
+
+    @property
+    def scale(self) -> Norm | None:
+        return self.norm.scale
+
+    @property
+    def kappa(self) -> ArrayLike:
+        return self.r.kappa
+
+    @property
+    def keeps(self) -> Feature:
+        return self.norm.keeps
+
+    def free(self, params: Array) -> Array | None:
+        return self.norm.free(params)
+
+    def tied(self, values: Array) -> Array:
+        return self.norm.tied(values)
+
+    def tangent(self, params: Array) -> Regularizer:
+        return self.norm * self.r.slope(jnp.zeros((), params.dtype))
+
+    def zero_level(self, z: Array) -> Array:
+        return self.tangent(z).zero_level(z)
+
+    def lifted(self) -> Lift | None:
+        lift = self.norm.lifted()
+        return lift and lift._replace(on_parts=self._replace(norm=lift.on_parts))
+
+    def fenchel_young(self, params: Array, z: Array, lam: Array) -> tuple[Array, Array]:
+        # The conjugate is `λ r*(‖z‖_* / λ)`.
+        size, wanted = self.norm(params), level(self.norm.dual(z), lam)
+        slope, conjugate, rounding = self.r.conjugate(wanted, size)
+        shrink, penalty = ratio(slope, wanted, 1), lam * self.r(size)
+        conjugate = jnp.where(lam > 0, lam * (conjugate + rounding), 0)
+        term = jnp.maximum(penalty + conjugate - shrink * inner(z, params), 0)
+        return shrink, term + 4 * machine_eps(z) * penalty

@@ -1,0 +1,73 @@
+"""The other terms of a sum, when one term is solved in its latent parts."""
+
+from collections.abc import Iterator
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxcons.arrays import as_float
+from jaxcons.regularizers.base import Feature, Regularizer
+from jaxcons.regularizers.maps import Copies, LinearMap, OfParts
+from jaxcons.regularizers.separable import Separable
+from jaxcons.requirements import Requirement
+
+
+def of_parts(term: Regularizer, copies: Copies) -> Regularizer:
+    """A term as a function of the parts φ that add up to θ."""
+    # The best parts share the signs of θ, so a term that reads only signs can act on each.
+    if isinstance(term, Separable) and Feature.SIGNS in term.reads:
+        return term.restrict(jnp.asarray(copies.members))
+    return _OfSum(term, copies)
+
+
+class _OfSum(Regularizer):
+    """`R(Cᵀφ)`."""
+
+    term: Regularizer
+    copies: Copies
+
+    def requirements(self) -> Iterator[Requirement]:
+        return self.term.requirements()
+
+    def __call__(self, params: ArrayLike) -> Array:
+        return self.term(self._total(as_float(params)))
+
+    def prox(self, v: ArrayLike, step: ArrayLike) -> Array:
+        # Only asked of a constraint, whose prox takes a step per coordinate.
+        v = as_float(v)
+        total, counts = self.copies.transpose(v), self.copies.transpose(jnp.ones_like(v))
+        return v + self.copies.spread(self.term.prox(total, step * counts) - total)
+
+    def has_direct_prox(self, params: Array) -> bool:
+        return self.constrained
+
+    def composition(self, params: Array) -> tuple[Regularizer, LinearMap]:
+        g, linear = self.term.composition(self.copies.transpose(params))
+        return g, OfParts(linear, self.copies)
+
+    def free(self, params: Array) -> Array:
+        # It holds back no part by itself, since the others can make up for it.
+        return jnp.ones(params.shape, bool)
+
+    @property
+    def constrained(self) -> bool:
+        return self.term.constrained
+
+    def feasible(self, params: Array) -> Array:
+        return params + self.copies.spread(self._total(params) - self.copies.transpose(params))
+
+    def on_boundary(self, params: Array) -> Array:
+        return self.copies(self.term.on_boundary(self._total(params)))
+
+    @property
+    def convex(self) -> bool:
+        return self.term.convex
+
+    def convex_model(self, params: Array, pull: Array, progress: ArrayLike) -> Regularizer:
+        model = self.term.convex_model(self._total(params), self.copies.transpose(pull), progress)
+        return of_parts(model, self.copies)
+
+    def _total(self, params: Array) -> Array:
+        # Parts that meet a constraint may add up to a θ that misses it by a rounding.
+        return self.term.feasible(self.copies.transpose(params))

@@ -1,0 +1,232 @@
+"""Primal-dual splitting, for `R(θ) = Σₖ aₖ gₖ(Kₖθ)` when only each gₖ has a direct prox.
+
+Terms whose proxes compose exactly form a chain. Each other term has a dual variable uₖ, and
+
+    θ = chain's prox of (v − step Σₖ Kₖᵀuₖ),
+
+where the uₖ maximize the dual by accelerated ascent. They are the memory that a solver hands
+from one call to the next, so that near the end a call needs only a few steps.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxcons.accelerated import Effort, accelerate
+from jaxcons.arrays import as_float, inner, machine_eps, ratio, varying_like
+from jaxcons.regularizers.allotment import Share, allot, fenchel_young
+from jaxcons.regularizers.base import Feature, Norm, Regularizer, Summand, compiled
+
+THOROUGH = Effort(reduction=0.0, max_steps=100_000)
+_FOR_A_STEP = Effort(reduction=0.1, max_steps=1000)
+_FOR_A_GAP = Effort(reduction=0.01, max_steps=1000)
+_FOR_A_LEVEL, _MAX_LEVELS = Effort(reduction=1e-4, max_steps=5000), 40
+
+
+def exact_chain(
+    summands: Sequence[Summand], features: Feature = ~Feature.NONE
+) -> tuple[list[Summand], list[Summand]]:
+    """The terms whose proxes, in this order, make the prox of their sum; and the other terms."""
+    chain: list[Summand] = []
+    others = []
+    # A constraint must be in the chain, to be met exactly. Cheap terms should be.
+    for new in sorted(summands, key=lambda s: (not s.term.constrained, not s.term.keeps)):
+        places = (
+            place
+            for place in range(len(chain) + 1)
+            if all(old.term.reads & new.term.keeps & features for old in chain[:place])
+            and all(new.term.reads & old.term.keeps & features for old in chain[place:])
+        )
+        if (place := next(places, None)) is None:
+            others.append(new)
+        else:
+            chain.insert(place, new)
+    return chain, others
+
+
+class _Landing(NamedTuple):
+    params: Array
+    memory: Array | None
+    pulls: list[Array]  #: What each term of the chain took away from v.
+
+
+class Splitting:
+    """The terms of a regularizer, arranged for parameters shaped like `like`."""
+
+    def __init__(self, regularizer: Regularizer, like: Array) -> None:
+        summands = [Summand(jnp.asarray(a, like.dtype), t) for a, t in regularizer.summands()]
+        self.chain, others = exact_chain([s for s in summands if s.term.has_direct_prox(like)])
+        self.dualized = others + [s for s in summands if not s.term.has_direct_prox(like)]
+        self.compositions = [term.composition(like) for _, term in self.dualized]
+        self.images = [jnp.zeros_like(linear(like)) for _, linear in self.compositions]
+
+    def blank_memory(self) -> Array | None:
+        return _join(self.images) if self.dualized else None
+
+    def prox(self, v: Array, step: Array, memory: Array | None, effort: Effort) -> _Landing:
+        """Ascend the dual from `memory`, and give the θ that goes with where that ends."""
+        if memory is None:
+            return self._through_chain(v, step)
+
+        def land(duals: Array) -> _Landing:
+            pairs = zip(self.compositions, self._split(duals), strict=True)
+            return self._through_chain(v - sum(K.transpose(u) for (_, K), u in pairs), step)
+
+        def gradient(duals: Array) -> Array:
+            params = land(duals).params
+            return -_join([linear(params) for _, linear in self.compositions])
+
+        def conjugate_prox(duals: Array, rate: Array, _: Array) -> tuple[Array, Array]:
+            # By Moreau's identity. The primal side is kept, for its exact zeros.
+            images = []
+            for (a, _), (g, _), u, r in zip(
+                self.dualized, self.compositions, self._split(duals), self._split(rate), strict=True
+            ):
+                r = r if Feature.ENTRIES in g.reads else r.max()
+                images.append(r * g.prox(u / r, a * step / r))
+            return duals - _join(images), _join(images)
+
+        metric = len(self.dualized) * _join(
+            [
+                (jnp.zeros_like(image).T + linear.curvature()).T.astype(v.dtype)
+                for image, (_, linear) in zip(self.images, self.compositions, strict=True)
+            ]
+        )
+        start = step * memory
+        end = accelerate(
+            gradient,
+            conjugate_prox,
+            start,
+            gradient(start),
+            metric,
+            effort,
+            affine=not self.chain,
+            memory=jnp.ones_like(start),
+            noise=(2 * machine_eps(v)) ** 2 * inner(v, v),
+        )
+        landing = land(end.params)
+        params = landing.params
+        for (g, linear), image in zip(self.compositions, self._split(end.memory), strict=True):
+            if Feature.SIGNS in g.keeps:
+                params = jnp.where(linear.zeros(image == 0), 0, params)
+        for _, term in self.chain:
+            params = term.feasible(params)
+        return _Landing(params, jnp.where(step > 0, ratio(end.params, step), memory), landing.pulls)
+
+    def shares(self, params: Array, z: Array, lam: Array, landing: _Landing, t: Array) -> Any:
+        """z, shared out among the terms as a prox with step `t λ` suggests."""
+        shares = [
+            Share.of(term, lam * a, params).taking(pull / t)
+            for (a, term), pull in zip(self.chain, landing.pulls, strict=True)
+        ]
+        for (a, term), dual in zip(self.dualized, self._split(landing.memory), strict=True):
+            shares.append(Share.of(term, lam * a, params).holding(lam * dual))
+        return allot(z, shares)
+
+    def _through_chain(self, v: Array, step: Array) -> _Landing:
+        pulls = []
+        for a, term in self.chain:
+            landed = term.prox(v, a * step)
+            pull = v - landed
+            for k, (b, earlier) in enumerate(self.chain[: len(pulls)]):
+                if Feature.ENTRIES in term.keeps & earlier.reads:
+                    # Clipping moves an entry to where an earlier term has another slope.
+                    slope = jnp.where(landed != v, b * step * jax.grad(earlier)(landed), pulls[k])
+                    pull, pulls[k] = pull + pulls[k] - slope, slope
+            pulls.append(pull)
+            v = landed
+        return _Landing(v, None, pulls)
+
+    def _split(self, joined: Any) -> list[Array]:
+        ends = np.cumsum([image.size for image in self.images])
+        return [
+            joined[end - image.size : end].reshape(image.shape)
+            for image, end in zip(self.images, ends, strict=True)
+        ]
+
+
+def _join(arrays: list[Array]) -> Array:
+    return jnp.concatenate([array.ravel() for array in arrays])
+
+
+class Composite(Regularizer):
+    """A regularizer that gets its prox and its gap from its `summands` and their `composition`."""
+
+    @compiled
+    def prox(self, v: ArrayLike, step: ArrayLike) -> Array:
+        v = as_float(v)
+        splitting = Splitting(self, v)
+        return splitting.prox(v, jnp.asarray(step, v.dtype), splitting.blank_memory(), THOROUGH)[0]
+
+    def blank_memory(self, params: Array) -> Array | None:
+        return Splitting(self, params).blank_memory()
+
+    def warm_prox(self, v: Array, step: Array, memory: Any) -> tuple[Array, Any]:
+        return Splitting(self, v).prox(v, step, memory, _FOR_A_STEP)[:2]
+
+    def fenchel_young(self, params: Array, z: Array, lam: Array) -> tuple[Array, Array] | None:
+        return self._fenchel_young(params, z, lam, self.blank_memory(params), THOROUGH)
+
+    def warm_fenchel_young(
+        self, params: Array, z: Array, lam: Array, memory: Any
+    ) -> tuple[Array, Array] | None:
+        return self._fenchel_young(params, z, lam, memory, _FOR_A_GAP)
+
+    def zero_level(self, z: Array) -> Array:
+        """An upper bound, which stops falling when a lower bound meets it.
+
+        Any θ shows that the level is at least `<z, θ> / R(θ)`. Taking θ to be the prox of z at
+        that level is Newton's method, and each prox shares z out in a way that bounds the level.
+        """
+        origin = jnp.zeros_like(z)
+        tangent, one = self.tangent(origin), jnp.ones((), z.dtype)
+        splitting, accuracy = Splitting(tangent, z), machine_eps(z) ** 0.6
+
+        def witnessed(params: Array) -> Array:
+            params = params if tangent.constrained else params - tangent.ignored(params)
+            return ratio(inner(z, params), tangent(params))
+
+        def refine(state: tuple[Array, Array, Any, Array]) -> tuple[Array, Array, Any, Array]:
+            lower, upper, memory, rounds = state
+            landing = splitting.prox(z, lower, memory, _FOR_A_LEVEL)
+            shares, sound = splitting.shares(origin, z, lower, landing, one)
+            # How far the shares must shrink to fit a much smaller λ tells the λ that they need.
+            shares = [share._replace(weight=share.weight * accuracy) for share in shares]
+            shrink = fenchel_young(origin, shares, sound)[0]
+            upper = jnp.fmin(upper, ratio(lower * accuracy, shrink, jnp.inf))
+            return jnp.maximum(lower, witnessed(landing.params)), upper, landing.memory, rounds + 1
+
+        start = (witnessed(tangent.feasible(z)), jnp.inf * one, splitting.blank_memory(), 0)
+        return lax.while_loop(
+            lambda s: (s[1] > s[0] * (1 + accuracy)) & (s[3] < _MAX_LEVELS),
+            refine,
+            varying_like(start, start[0]),
+        )[1]
+
+    def _fenchel_young(
+        self, params: Array, z: Array, lam: Array, memory: Any, effort: Effort
+    ) -> tuple[Array, Array] | None:
+        # At the optimum, the prox of θ + t z is θ for any t. This t keeps the digits of both.
+        splitting, t = Splitting(self, params), natural_step(params, z)
+        landing = splitting.prox(params + t * z, t * lam, memory, effort)
+        return fenchel_young(params, *splitting.shares(params, z, lam, landing, t))
+
+
+class CompositeNorm(Composite, Norm):
+    """A `Composite` that is a norm, or a seminorm."""
+
+    @compiled
+    def dual(self, w: ArrayLike) -> Array:
+        """An upper bound on the dual norm, and usually right to nine digits in float64."""
+        return self.zero_level(as_float(w))
+
+
+def natural_step(params: Array, z: Array) -> Array:
+    """The t that makes `t z` as large as θ, or as large as 1 if θ is zero."""
+    size = jnp.abs(params).max()
+    return ratio(jnp.where(size > 0, size, 1), jnp.abs(z).max(), 1)

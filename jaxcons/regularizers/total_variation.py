@@ -1,0 +1,92 @@
+"""Total variation, which favours parameters that are piecewise constant."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxcons.arrays import Numeric, as_float, as_parameter
+from jaxcons.regularizers.base import Feature, compiled
+from jaxcons.regularizers.differences import Graph, Grid
+from jaxcons.regularizers.l1 import L1
+from jaxcons.regularizers.splitting import CompositeNorm
+from jaxcons.regularizers.taut_string import taut_string
+from jaxcons.requirements import Requirement, enforce, positive
+
+
+class TotalVariation(CompositeNorm):
+    """`R(θ) = Σ wᵢⱼ |θᵢ − θⱼ|` over neighbours i and j.
+
+    R ignores a constant added to a connected set of coordinates. So it has no scale, and its
+    dual is infinite unless w sums to zero on each such set. `L1() + TotalVariation()`, the fused
+    lasso, has the scale of its first term.
+
+    Args:
+        edges: pairs of indices, of rows if θ is a matrix. By default neighbours are adjacent
+            along an axis: a chain for a vector, a grid for a matrix.
+        weights: a positive number for each of `edges`, 1 by default.
+
+    >>> print(reg.TotalVariation().prox([0.0, 0.0, 3.0, 3.0], 1.0))
+    [0.5 0.5 2.5 2.5]
+    >>> float(reg.TotalVariation([(0, 1), (0, 2)])([1.0, 3.0, 0.0]))
+    3.0
+    """
+
+    graph: Graph | None
+    weights: Numeric | None
+
+    def __init__(self, edges: Any = None, weights: Any = None) -> None:
+        graph = None if edges is None else Graph.of(edges)
+        if weights is not None:
+            weights = as_parameter(weights, "weights")
+            if graph is None or weights.shape != graph.edges.shape[:1]:
+                raise ValueError(f"weights of shape {weights.shape} must come with as many edges")
+        self._assign(graph=graph, weights=weights)
+        enforce(*self.requirements())
+
+    def requirements(self) -> Iterator[Requirement]:
+        if self.weights is not None:
+            yield positive("weights", self.weights)
+
+    def __call__(self, params: ArrayLike) -> Array:
+        params = as_float(params)
+        size, differences = self.composition(params)
+        return size(differences(params))
+
+    @compiled
+    def prox(self, v: ArrayLike, step: ArrayLike) -> Array:
+        v = as_float(v)
+        if self.has_direct_prox(v):
+            return taut_string(v.ravel(), jnp.asarray(step, v.dtype)).reshape(v.shape)
+        return super().prox(v, step)
+
+    @property
+    def scale(self) -> None:
+        return None
+
+    @property
+    def reads(self) -> Feature:
+        return Feature.ORDER | Feature.DIRECTION
+
+    def free(self, params: Array) -> Array:
+        return jnp.ones(params.shape, bool)
+
+    def tied(self, values: Array) -> Array:
+        return self.composition(values)[1].average(values)
+
+    def has_direct_prox(self, params: Array) -> bool:
+        return self.graph is None and params.size in params.shape
+
+    def composition(self, params: Array) -> tuple[L1, Grid | Graph]:
+        if self.graph is None:
+            return L1(), Grid(params.shape)
+        graph = self.graph.padded(params.shape)
+        if self.weights is None:
+            return L1(), graph
+        weights = jnp.broadcast_to(self.weights, (*params.shape[:0:-1], len(self.weights))).T
+        return L1()._replace(weights=weights), graph
+
+    def l1_factor(self, params: Array) -> Array:
+        return jnp.asarray(jnp.inf, params.dtype)

@@ -1,0 +1,116 @@
+"""What stands in for Newton's method when R has no smooth face: ADMM on the loss's model.
+
+A prox that takes one step for all coordinates crawls on columns in different units. ADMM gives
+the Hessian to conjugate gradients, which scale each coordinate by itself, and R to its prox.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcons.accelerated import Effort, Proposal
+from jaxcons.arrays import inner, ratio, root, varying_like
+from jaxcons.control import select
+from jaxcons.losses.base import Point
+from jaxcons.solvers.conjugate_gradient import conjugate_gradient
+from jaxcons.solvers.newton import Correction, newton_direction
+from jaxcons.solvers.problem import Problem, step_metric
+
+# A looser solve would attend only to the columns that are largest.
+_CG_REDUCTION, _MAX_CG_STEPS = 1e-6, 100
+_ITERATIONS_PER_BALANCE, _MAX_ITERATIONS = 5, 200
+_SOFTEST, _STIFFEST = 1e-4, 1e8  # The limits of ρ, in units of ‖z‖ / ‖θ‖.
+
+
+class _Pair(NamedTuple):
+    params: Array
+    subgradient: Array  #: Of `λR` at `params`.
+
+
+class _State(NamedTuple):
+    pair: _Pair
+    mismatch: Array  #: The model's gradient plus the subgradient: zero at the optimum.
+    memory: Any
+    rho: Array
+    balanced_at: _Pair
+    iterations: Array
+    steps: Array
+
+
+def admm_step(
+    problem: Problem, point: Point, lam: Array, memory: Any, reduction: Array, effort: Effort
+) -> Correction:
+    """Minimize the loss's quadratic model plus `λR`, and find a damped Newton direction."""
+    diagonal, hessian = problem.diagonal(point), problem.hessian(point)
+    metric = step_metric(problem.regularizer, diagonal)
+    unit_step = ratio(jnp.ones_like(metric), metric)
+
+    def stiffness(change: _Pair, otherwise: float) -> Array:
+        """How much z changes for a unit of θ, as a multiple of the metric."""
+        rise = inner(unit_step * change.subgradient, change.subgradient)
+        return root(ratio(rise, inner(metric * change.params, change.params), otherwise))
+
+    def through_prox(params: Array, z: Array, rho: Array, memory: Any) -> tuple[_Pair, Any]:
+        v = params + unit_step / rho * z
+        landed, memory = problem.prox(lam)(v, unit_step / rho, memory)
+        return _Pair(landed, rho * metric * (v - landed)), memory
+
+    natural = stiffness(_Pair(point.params, point.gradient), 1)
+    natural = jnp.where(natural > 0, natural, 1)
+    pair, memory = through_prox(point.params, -point.gradient, natural, memory)
+    ignored = partial(problem.ignored, params=point.params, lam=lam)
+    aim, damping = pair.subgradient - ignored(pair.subgradient), natural * metric
+    # R's curvature is taken to be the damping, except along the directions that R ignores.
+    undamped = ignored(jnp.ones_like(aim))
+    direction, steps = newton_direction(
+        problem,
+        point,
+        aim,
+        lambda d: damping * (d - ignored(d)),
+        ratio(jnp.ones_like(aim), diagonal + damping * (1 - undamped)),
+        reduction,
+    )
+
+    def mismatch(pair: _Pair) -> Array:
+        return point.gradient + hessian @ (pair.params - point.params) + pair.subgradient
+
+    def size(mismatch: Array) -> Array:
+        return inner(ratio(mismatch, diagonal + _SOFTEST * damping), mismatch)
+
+    def advance(state: _State) -> _State:
+        rho, (params, z) = state.rho, state.pair
+        move, steps = conjugate_gradient(
+            lambda d: hessian @ d + rho * metric * d,
+            -state.mismatch,
+            ratio(jnp.ones_like(params), diagonal + rho * metric),
+            _CG_REDUCTION,
+            0.0,
+            _MAX_CG_STEPS,
+        )
+        pair, memory = through_prox(params + move, z, rho, state.memory)
+        # ρ follows the ratio of how far the two sides have lately moved.
+        change = _Pair(*(new - old for new, old in zip(pair, state.balanced_at, strict=True)))
+        wanted = rho * root(jnp.clip(stiffness(change, jnp.inf) / rho, 0.01, 100))
+        wanted = jnp.clip(wanted, _SOFTEST * natural, _STIFFEST * natural)
+        due = (state.iterations + 1) % _ITERATIONS_PER_BALANCE == 0
+        rho, balanced_at = select(due, (wanted, pair), (rho, state.balanced_at))
+        steps = state.steps + steps + 1
+        return _State(pair, mismatch(pair), memory, rho, balanced_at, state.iterations + 1, steps)
+
+    zero = jnp.zeros_like(steps)
+    first = _State(pair, mismatch(pair), memory, natural, pair, zero, zero)
+    target = effort.reduction**2 * size(point.gradient + pair.subgradient)
+
+    def unfinished(state: _State) -> Array:
+        allowed = (state.iterations < _MAX_ITERATIONS) & (state.steps < effort.max_steps)
+        return allowed & (size(state.mismatch) > target)
+
+    end = lax.while_loop(unfinished, advance, varying_like(first, pair.params))
+    # With nothing to penalize, or no leave to iterate, the direction is the best move known.
+    plain = (end.iterations == 0) | (undamped.all() & (lam == 0))
+    params = jnp.where(plain, point.params + ignored(direction), end.pair.params)
+    succeeded = (end.iterations > 0) & (end.iterations < _MAX_ITERATIONS)
+    proposal = Proposal(params, steps + end.steps, succeeded, end.memory)
+    return Correction(proposal, direction, aim)

@@ -1,0 +1,67 @@
+"""The λ beyond which the fit no longer changes."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcons.arrays import is_traced, varying_like
+from jaxcons.losses import Loss
+from jaxcons.regularizers import Regularizer
+from jaxcons.requirements import satisfied
+from jaxcons.solvers.problem import Problem, check_pair
+from jaxcons.solvers.solution import Solution
+from jaxcons.solvers.solve import reported, solve
+
+_MARGIN, _MAX_TRIES = 16, 12
+
+
+def lambda_max(loss: Loss, regularizer: Regularizer) -> Array:
+    """The least λ at which every penalized coefficient is zero; infinite for ridge.
+
+    For a norm it is `‖∇L_n(θ₀)‖_*`, where θ₀ fits the intercept and any unpenalized coordinates.
+    For total variation it is the least λ at which all connected coefficients are equal.
+
+    >>> float(jc.lambda_max(losses.GLM([[1.0, 0.0], [0.0, 1.0]], [3.0, 0.5]), reg.L1()))
+    1.5
+    """
+    check_pair(loss, regularizer)
+    origin = loss.start()
+    free = regularizer.free(origin)
+    if free is None or not (is_traced(free) or free.any()):
+        return _level(loss, regularizer, origin)
+    level, solution = _level_at_null_fit(loss, regularizer)
+    reported(solution, loss, regularizer)
+    return level
+
+
+@jax.jit
+def _level(loss: Loss, regularizer: Regularizer, params: Array) -> Array:
+    """The least λ that holds the fit at θ, which is zero but for what R ignores."""
+    start, pull = regularizer.feasible(loss.start()), -loss.evaluate(params).gradient
+    pull -= Problem.build(loss, regularizer).ignored(pull, params, jnp.ones(()))
+    level = regularizer.tangent(params).zero_level(pull)
+    if regularizer.constrained:
+        level = jnp.where(jnp.allclose(start, regularizer.ignored(start), atol=0), level, jnp.inf)
+    return jnp.where(satisfied([*loss.requirements(), *regularizer.requirements()]), level, jnp.nan)
+
+
+@jax.jit
+def _level_at_null_fit(loss: Loss, regularizer: Regularizer) -> tuple[Array, Solution]:
+    """Any λ above the level gives the null fit, so raise λ until it is well above."""
+
+    def attempt(
+        state: tuple[Array, Array, Solution, Array],
+    ) -> tuple[Array, Array, Solution, Array]:
+        lam = _MARGIN * jnp.maximum(state[0], state[1])
+        solution = solve(loss, regularizer, lam)
+        return lam, _level(loss, regularizer, solution.params), solution, state[3] + 1
+
+    def too_low(state: tuple[Array, Array, Solution, Array]) -> Array:
+        lam, level, _, tries = state
+        return (tries == 0) | ((2 * level > lam) & (level < jnp.inf) & (tries < _MAX_TRIES))
+
+    guess = jnp.abs(loss.null_point().gradient).sum()
+    shapes = jax.eval_shape(solve, loss, regularizer, guess)
+    blank = jax.tree.map(jnp.zeros_like, shapes)
+    start = varying_like((guess, guess, blank, jnp.array(0)), guess)
+    return lax.while_loop(too_low, attempt, start)[1:3]
