@@ -60,7 +60,7 @@ def _stacked(task: Task, fit: Callable[[float], jax.Array]) -> Fit:
 
 def _denoise(task: Task, prox: Callable) -> Fit:
     y, step = jnp.asarray(task.y), len(task.y) * task.lams.item()
-    return _stacked(task, lambda tol: prox(y, step))
+    return _stacked(task, lambda tol: prox(y, step, tol))
 
 
 def on_device(task: Task) -> Fit:

@@ -1,6 +1,6 @@
 """Fit loss + lambda * regularizer on JAX, and know what the fit is guaranteed to be."""
 
-from jaxcons import families, losses, noise, populations, regularizers
+from jaxcons import families, losses, noise, populations, regularizers, testing
 from jaxcons.families import Family
 from jaxcons.losses import Loss
 from jaxcons.noise import Noise
@@ -40,5 +40,6 @@ __all__ = [
     "solve_path",
     "static",
     "sweep",
+    "testing",
     "threshold",
 ]

@@ -1,5 +1,6 @@
 """Accelerated proximal gradient descent, for the solver and for proxes with no direct form."""
 
+import enum
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,8 +13,17 @@ from jaxcons.control import select
 # Curvature along the path is often far below its maximum, so accepted steps lengthen.
 _GROWTH = 1.05
 
-#: `(v, step, memory) -> (θ, memory)`. A prox that iterates starts from the memory of its last call.
-Prox = Callable[[Array, Array, Any], tuple[Array, Any]]
+#: `(v, step, memory, stride) -> (θ, memory)`. A prox that iterates starts from the memory of its
+#: last call, and makes its error small beside `stride`, the squared length of the last step.
+Prox = Callable[[Array, Array, Any, Array], tuple[Array, Any]]
+
+
+class Curvature(enum.Enum):
+    """What is known of the smooth part. Either fact saves one of a step's two gradients."""
+
+    UNKNOWN = enum.auto()
+    CONSTANT = enum.auto()  #: The gradient is affine, so it is extrapolated along with θ.
+    BOUNDED = enum.auto()  #: It is at most the metric, so no step needs checking.
 
 
 class Effort(NamedTuple):
@@ -22,6 +32,7 @@ class Effort(NamedTuple):
     reduction: Array | float  #: The factor by which the residual must fall.
     max_steps: Array | int
     min_steps: int = 0  #: Steps so cheap that they are taken even after that fall.
+    ceiling: Array | float = jnp.inf  #: The squared residual that the fall starts from, at most.
 
 
 class Proposal(NamedTuple):
@@ -46,6 +57,7 @@ class _State(NamedTuple):
     reached: Array
     steps: Array
     memory: Any
+    stride: Array
 
 
 def accelerate(
@@ -56,7 +68,7 @@ def accelerate(
     metric: Array,
     effort: Effort,
     *,
-    affine: bool,
+    curvature: Curvature,
     memory: Any = None,
     noise: Array | float = 0.0,
 ) -> Proposal:
@@ -64,9 +76,9 @@ def accelerate(
 
     Momentum is full, and restarts when it points uphill. A step is rejected and shortened if
     it meets more curvature than its length allows, or a value that is not finite.
-    If the gradient is `affine` in θ, it is extrapolated along with θ, which halves the work.
     A squared step below `noise`, or below the rounding of θ, counts as none.
     """
+    affine, checked = curvature is Curvature.CONSTANT, curvature is not Curvature.BOUNDED
     unit_step = ratio(jnp.ones_like(metric), metric)
     resolution = machine_eps(params) ** 2 * inner(metric * params, params) + noise
 
@@ -75,8 +87,8 @@ def accelerate(
         ahead = 2 * current.params - previous.params
         slope = 2 * current.gradient - previous.gradient if affine else gradient_at(ahead)
         step = state.rate * unit_step
-        landed, memory = prox(ahead - step * slope, step, state.memory)
-        trial = _Iterate(landed, gradient_at(landed))
+        landed, memory = prox(ahead - step * slope, step, state.memory, state.stride)
+        trial = _Iterate(landed, gradient_at(landed) if checked else slope)
 
         move = landed - ahead
         length, bend = inner(metric * move, move), inner(trial.gradient - slope, move)
@@ -87,7 +99,9 @@ def accelerate(
 
         residual = length / state.rate**2
         target = jnp.where(
-            accepted & (state.target < 0), effort.reduction**2 * residual, state.target
+            accepted & (state.target < 0),
+            effort.reduction**2 * jnp.minimum(residual, effort.ceiling),
+            state.target,
         )
         enough = jnp.where(state.steps < effort.min_steps, 1e-6 * target, target)
         updated = select(accepted, trial, current)
@@ -95,15 +109,18 @@ def accelerate(
         return _State(
             current=updated,
             previous=select(restart, updated, select(accepted, current, previous)),
-            rate=state.rate * jnp.where(accepted, _GROWTH, shorter),
+            rate=state.rate * jnp.where(accepted, _GROWTH if checked else 1, shorter),
             target=target,
             reached=accepted & (residual <= jnp.maximum(enough, resolution)),
             steps=state.steps + 1,
             memory=select(finite, memory, state.memory),
+            stride=jnp.where(accepted, inner(move, move), state.stride),
         )
 
     start, one = _Iterate(params, gradient), jnp.ones((), params.dtype)
-    first = _State(start, start, one, -one, jnp.array(False), jnp.zeros((), jnp.int32), memory)
+    first = _State(
+        start, start, one, -one, jnp.array(False), jnp.zeros((), jnp.int32), memory, one * jnp.inf
+    )
     end = lax.while_loop(
         lambda state: ~state.reached & (state.steps < effort.max_steps),
         advance,

@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxcons.arrays import inner, machine_eps, ratio
 from jaxcons.regularizers.base import Regularizer
+from jaxcons.regularizers.differences import Differences
 from jaxcons.regularizers.maps import LinearMap
 
 
@@ -43,7 +44,9 @@ class Share(NamedTuple):
 
     def pull(self) -> Array:
         """`Kᵀu`."""
-        return self.linear.transpose(self.dual)
+        pull = self.linear.transpose(self.dual)
+        # Flows sum to zero, but their rounding need not.
+        return pull - self.linear.average(pull) if isinstance(self.linear, Differences) else pull
 
     def tied(self, values: Array) -> Array:
         return jnp.where(self.weight > 0, self.term.tied(values), values)
@@ -61,9 +64,10 @@ def penalized(regularizer: Regularizer, weight: Array, like: Array) -> Array:
 def allot(z: Array, shares: list[Share]) -> tuple[list[Share], Array]:
     """Shares that add up to z within rounding, and whether that could be done."""
     shares = list(shares)
-    rest = z - sum(share.pull() for share in shares)
-    sizes = jnp.abs(z) + sum(jnp.abs(share.pull()) for share in shares)
+    pulls = [share.pull() for share in shares]
+    rest, sizes = z - sum(pulls), jnp.abs(z) + sum(jnp.abs(pull) for pull in pulls)
     rooms = [penalized(share.term, share.weight, z).astype(z.dtype) for share in shares]
+    constraints = [k for k, share in enumerate(shares) if share.term.constrained]
 
     def tied(values: Array) -> Array:
         for share in shares:
@@ -71,25 +75,24 @@ def allot(z: Array, shares: list[Share]) -> tuple[list[Share], Array]:
         return values
 
     def give(k: int, pull: Array) -> Array:
-        # What a term really took is measured, since not every pull is one that it can carry.
-        before, shares[k] = shares[k].pull(), shares[k].taking(pull)
-        return rest - (shares[k].pull() - before)
+        before, shares[k] = shares[k], shares[k].taking(pull)
+        # A constraint on a sum of parts cannot carry every pull, so measure what it took.
+        return rest - (shares[k].pull() - before.pull() if k in constraints else pull)
 
     # A penalized coordinate bears its own rest.
     for k, room in enumerate(rooms):
         rest = give(k, room * rest)
     # Among tied coordinates, the total goes to those that are penalized or held at a bound.
-    for k, share in enumerate(shares):
-        room = jnp.abs(share.pull()) if share.term.constrained else rooms[k]
+    for k, room in enumerate(rooms):
+        room = jnp.abs(pulls[k]) if k in constraints else room
         rest = give(k, room * ratio(tied(rest), tied(room)))
     # The terms that tie them carry the differences.
     for k, share in enumerate(shares):
         rest = give(k, rest - share.tied(rest))
 
     rounding = machine_eps(z) * (8 + z.size**0.5) * jnp.maximum(sizes, tied(sizes))
-    for k, share in enumerate(shares):
-        if share.term.constrained:
-            rest = give(k, jnp.where(jnp.abs(rest) > rounding, rest, 0))
+    for k in constraints:
+        rest = give(k, jnp.where(jnp.abs(rest) > rounding, rest, 0))
     return shares, jnp.all(jnp.abs(rest) <= rounding)
 
 

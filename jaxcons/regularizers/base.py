@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxcons.arrays import Numeric, as_numeric, as_scalar, inner, machine_eps, ratio
@@ -179,8 +179,13 @@ class Regularizer(Node, ABC):
 
     # For a prox that has no direct form; `splitting.Composite` fills these in.
 
-    def has_direct_prox(self, params: Array) -> bool:
-        """Whether to call `prox` inside a sum, or else to split R by its `composition`."""
+    def pieces(self, params: Array) -> "list[Regularizer]":
+        """Simpler regularizers that add up to R, for a θ of this shape."""
+        return [self]
+
+    @property
+    def has_direct_prox(self) -> bool:
+        """Whether splitting should call this piece's `prox`, or else use its `composition`."""
         return True
 
     def composition(self, params: Array) -> "tuple[Regularizer, LinearMap]":
@@ -191,8 +196,8 @@ class Regularizer(Node, ABC):
         """What a solver should first pass to `warm_prox`."""
         return None
 
-    def warm_prox(self, v: Array, step: Array, memory: Any) -> tuple[Array, Any]:
-        """`prox`, or progress towards it from the memory of a like call, and the new memory."""
+    def warm_prox(self, v: Array, step: Array, memory: Any, stride: Array) -> tuple[Array, Any]:
+        """`prox` as an `accelerated.Prox`."""
         return self.prox(v, step), memory
 
     def warm_fenchel_young(
@@ -226,14 +231,13 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 def compiled(method: Method) -> Method:
     """For a method with a loop in it, which a plain call would otherwise compile every time."""
-    jitted, names = jax.jit(method), list(inspect.signature(method).parameters)[1:]
+    jitted, name = jax.jit(method), list(inspect.signature(method).parameters)[1]
 
     @functools.wraps(method)
-    def call(self: Regularizer, *arrays: Any, **named: Any) -> Any:
-        given = (*arrays, *(named[name] for name in names[len(arrays) :]))
-        first, *others = (as_numeric(*pair) for pair in zip(given, names, strict=True))
-        self.check_shape(first.shape)
-        return jitted(self, first, *others)
+    def call(self: Regularizer, *given: Any, **named: Any) -> Any:
+        array = as_numeric(given[0] if given else named.pop(name), name)
+        self.check_shape(array.shape)
+        return jitted(self, array, *given[1:], **named)
 
     return cast(Method, call)
 
@@ -269,16 +273,23 @@ class Norm(Regularizer):
         return None
 
     def l1_factor(self, params: Array) -> Array:
-        """A k with `‖θ‖₁ ≤ k R(θ)` for every θ shaped like `params`."""
+        """A k with `‖θ‖₁ ≤ k R(θ)` for every θ shaped like `params`.
+
+        The least is the largest dual norm of a vector of ±1. With no `blocks`, the default
+        bounds that by the triangle inequality, and may be p times too large.
+        """
         blocks = self.blocks(params)
         if blocks is None:
-            raise ValueError(f"{type(self).__name__} declares no `l1_factor`, so it has no rate")
+            places = jnp.arange(params.size).reshape(params.shape)
+            return lax.map(
+                lambda j: self.dual((places == j).astype(params.dtype)), places.ravel()
+            ).sum()
         return jnp.array([(b.indices.shape[1] ** 0.5 / b.weights).max() for b in blocks]).max()
 
     def zero_level(self, z: Array) -> Array:
         return self.dual(z)
 
-    def fenchel_young(self, params: Array, z: Array, lam: Array) -> tuple[Array, Array]:
+    def fenchel_young(self, params: Array, z: Array, lam: Array) -> tuple[Array, Array] | None:
         # The conjugate is 0 on the dual ball of radius λ, and infinite off it.
         shrink = jnp.minimum(1, ratio(lam, self.dual(z), 1))
         penalty = lam * self(params)

@@ -1,6 +1,6 @@
-"""Differences between neighbours, on a grid or on a graph."""
+"""Differences between neighbours, along an axis or on a graph."""
 
-import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,45 +15,42 @@ from jaxcons.regularizers.maps import LinearMap
 from jaxcons.requirements import Requirement, enforce
 
 
-@dataclass
-class Grid(LinearMap):
-    """The differences along each axis in turn, as one vector. With one axis it is a chain."""
+class Differences(LinearMap, ABC):
+    """A map that sees only differences within connected sets of coordinates."""
 
-    shape: tuple[int, ...]
-
-    def __call__(self, params: Array) -> Array:
-        return jnp.concatenate([jnp.diff(params, axis=k).ravel() for k in range(params.ndim)])
-
-    def transpose(self, values: Array) -> Array:
-        total = jnp.zeros(self.shape, values.dtype)
-        for axis, length in enumerate(self.shape):
-            shape = (*self.shape[:axis], length - 1, *self.shape[axis + 1 :])
-            flows, values = jnp.split(values, [math.prod(shape)])
-            padding = [(int(k == axis),) * 2 for k in range(len(shape))]
-            total -= jnp.diff(jnp.pad(flows.reshape(shape), padding), axis=axis)
-        return total
-
-    def curvature(self) -> float:
-        return 4.0 * len(self.shape)
-
-    def carry(self, pull: Array, penalized: Array) -> Array:
-        # Even out the pull along one axis after another.
-        flows = []
-        for axis in range(pull.ndim):
-            even = jnp.broadcast_to(pull.mean(axis, keepdims=True), pull.shape)
-            flows.append(lax.slice_in_dim(jnp.cumsum(even - pull, axis), 0, -1, axis=axis).ravel())
-            pull = even
-        return jnp.concatenate(flows)
+    @abstractmethod
+    def average(self, values: Array) -> Array:
+        """The mean over each connected set."""
 
     def zeros(self, vanishes: Array) -> bool:
         return False
 
+
+@dataclass
+class Lines(Differences):
+    """The differences along one axis."""
+
+    axis: int
+
+    def __call__(self, params: Array) -> Array:
+        return jnp.diff(params, axis=self.axis)
+
+    def transpose(self, values: Array) -> Array:
+        zero = jnp.zeros((), values.dtype)
+        return -jnp.diff(values, axis=self.axis, prepend=zero, append=zero)
+
+    def curvature(self) -> float:
+        return 4.0
+
+    def carry(self, pull: Array, penalized: Array) -> Array:
+        sums = jnp.cumsum(self.average(pull) - pull, self.axis)
+        return lax.slice_in_dim(sums, 0, -1, axis=self.axis)
+
     def average(self, values: Array) -> Array:
-        """The mean over each connected part."""
-        return jnp.broadcast_to(values.mean(), values.shape)
+        return jnp.broadcast_to(values.mean(self.axis, keepdims=True), values.shape)
 
 
-class Graph(LinearMap, Node):
+class Graph(Differences, Node):
     """`θ[head] − θ[tail]` for each edge. For a matrix, the nodes are its rows."""
 
     edges: Numeric  #: `(edges, 2)`: the tail and the head.
@@ -102,11 +99,7 @@ class Graph(LinearMap, Node):
         sums = jnp.cumulative_sum(pull[self.preorder], axis=0, include_initial=True)
         return sums[self.stretches[:, 1]] - sums[self.stretches[:, 0]]
 
-    def zeros(self, vanishes: Array) -> bool:
-        return False
-
     def average(self, values: Array) -> Array:
-        """The mean over each connected part."""
         total, count = (self._gather(x, self.components) for x in (values, jnp.ones_like(values)))
         return total[self.components] / count[self.components]
 

@@ -1,7 +1,7 @@
 """The sum of the lasso and ridge."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import jax.numpy as jnp
 from jax import Array
@@ -53,5 +53,5 @@ class ElasticNet(Separable):
         # The l1 term takes as much of z as its ball holds, and the ridge term the rest.
         ridge = lam * jnp.asarray(self.l2, z.dtype)
         held = jnp.where(ridge > 0, jnp.clip(z, -lam, lam), z)
-        shrink, sparse_term = L1().fenchel_young(params, held, lam)
+        shrink, sparse_term = cast(tuple[Array, Array], L1().fenchel_young(params, held, lam))
         return shrink, sparse_term + Tikhonov().fenchel_young(params, z - held, ridge)[1]

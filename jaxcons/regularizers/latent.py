@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxcons.accelerated import accelerate
+from jaxcons.accelerated import Curvature, accelerate
 from jaxcons.arrays import as_float, inner, machine_eps, ratio, varying_like
 from jaxcons.regularizers.base import Lift, compiled
 from jaxcons.regularizers.overlapping import OnCopies
@@ -49,19 +49,8 @@ class LatentGroup(OnCopies):
         return self._best_split(as_float(params)).parts
 
     @compiled
-    def prox(self, v: ArrayLike, step: ArrayLike) -> Array:
-        v, copies = as_float(v), self.copies
-        parts = accelerate(
-            lambda parts: copies(copies.transpose(parts) - v),
-            lambda parts, rate, _: (self.disjoint.prox(parts, rate * step), None),
-            jnp.zeros_like(copies(v)),
-            -copies(v),
-            copies.curvature().astype(v.dtype),
-            THOROUGH,
-            affine=True,
-            noise=(4 * machine_eps(v)) ** 2 * inner(v, v),
-        ).params
-        return copies.transpose(parts)
+    def prox(self, v: ArrayLike, step: ArrayLike, tol: ArrayLike = 0.0) -> Array:
+        return prox_by_parts(self.lifted(), as_float(v), step, tol)
 
     def dual(self, w: ArrayLike) -> Array:
         return self.disjoint.dual(self.copies(as_float(w)))
@@ -91,7 +80,7 @@ class LatentGroup(OnCopies):
             lower, upper = ratio(inner(pull, params), self.dual(pull)), self.disjoint(after.parts)
             # The step that balances how far the two sides moved, approached ever more slowly.
             moves = after.parts - before.parts, copies(after.subgradient - before.subgradient)
-            balance = ratio(*(jnp.linalg.norm(move) for move in moves), 1) / after.step
+            balance = ratio(jnp.linalg.norm(moves[0]), jnp.linalg.norm(moves[1]), 1) / after.step
             step = after.step * jnp.clip(balance, 0.1, 10) ** (0.5 * 0.98**after.checks)
             unsettled = upper - lower > accuracy * first_value
             return after._replace(step=step, checks=after.checks + 1, unsettled=unsettled)
@@ -105,3 +94,21 @@ class LatentGroup(OnCopies):
             check,
             varying_like(start, first_value),
         )
+
+
+def prox_by_parts(lift: Lift, v: Array, step: ArrayLike, tol: ArrayLike) -> Array:
+    """The prox of a lifted regularizer: a regression of v on the copies of its coordinates."""
+    on_parts, copies, _ = lift
+    step, start = jnp.asarray(step, v.dtype), jnp.zeros_like(copies(v))
+    parts = accelerate(
+        lambda parts: copies(copies.transpose(parts) - v),
+        lambda parts, rate, *rest: on_parts.warm_prox(parts, rate * step, *rest),
+        start,
+        -copies(v),
+        copies.curvature().astype(v.dtype),
+        THOROUGH._replace(reduction=jnp.asarray(tol, v.dtype)),
+        curvature=Curvature.CONSTANT,
+        memory=on_parts.blank_memory(start),
+        noise=(16 * machine_eps(v)) ** 2 * inner(v, v),
+    ).params
+    return copies.transpose(parts)

@@ -15,6 +15,8 @@ from jaxcons.requirements import Requirement
 
 def of_parts(term: Regularizer, copies: Copies) -> Regularizer:
     """A term as a function of the parts φ that add up to θ."""
+    if len(summands := term.summands()) > 1 or summands[0].term is not term:
+        return sum(of_parts(each, copies) * a for a, each in summands)  # type: ignore[return-value]
     # The best parts share the signs of θ, so a term that reads only signs can act on each.
     if isinstance(term, Separable) and Feature.SIGNS in term.reads:
         return term.restrict(jnp.asarray(copies.members))
@@ -39,7 +41,11 @@ class _OfSum(Regularizer):
         total, counts = self.copies.transpose(v), self.copies.transpose(jnp.ones_like(v))
         return v + self.copies.spread(self.term.prox(total, step * counts) - total)
 
-    def has_direct_prox(self, params: Array) -> bool:
+    def pieces(self, params: Array) -> list[Regularizer]:
+        return [self._replace(term=t) for t in self.term.pieces(self.copies.transpose(params))]
+
+    @property
+    def has_direct_prox(self) -> bool:
         return self.constrained
 
     def composition(self, params: Array) -> tuple[Regularizer, LinearMap]:
@@ -59,6 +65,9 @@ class _OfSum(Regularizer):
 
     def on_boundary(self, params: Array) -> Array:
         return self.copies(self.term.on_boundary(self._total(params)))
+
+    def tangent(self, params: Array) -> Regularizer:
+        return of_parts(self.term.tangent(self.copies.transpose(params)), self.copies)
 
     @property
     def convex(self) -> bool:

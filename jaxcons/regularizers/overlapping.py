@@ -61,7 +61,8 @@ class OverlappingGroup(OnCopies, CompositeNorm):
         free = self.disjoint.free(self.copies(params))
         return None if free is None else ~self.copies.zeros(~free)
 
-    def has_direct_prox(self, params: Array) -> bool:
+    @property
+    def has_direct_prox(self) -> bool:
         return False
 
     def composition(self, params: Array) -> tuple[Group, Copies]:

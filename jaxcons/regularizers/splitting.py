@@ -17,15 +17,16 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxcons.accelerated import Effort, accelerate
+from jaxcons.accelerated import Curvature, Effort, accelerate
 from jaxcons.arrays import as_float, inner, machine_eps, ratio, varying_like
 from jaxcons.regularizers.allotment import Share, allot, fenchel_young
 from jaxcons.regularizers.base import Feature, Norm, Regularizer, Summand, compiled
+from jaxcons.regularizers.maps import LinearMap
 
-THOROUGH = Effort(reduction=0.0, max_steps=100_000)
+THOROUGH = Effort(reduction=0.0, max_steps=50_000)
 _FOR_A_STEP = Effort(reduction=0.1, max_steps=1000)
 _FOR_A_GAP = Effort(reduction=0.01, max_steps=1000)
-_FOR_A_LEVEL, _MAX_LEVELS = Effort(reduction=1e-4, max_steps=5000), 40
+_FOR_A_LEVEL, _MAX_LEVELS = Effort(reduction=1e-4, max_steps=1000), 60
 
 
 def exact_chain(
@@ -55,14 +56,28 @@ class _Landing(NamedTuple):
     pulls: list[Array]  #: What each term of the chain took away from v.
 
 
+class _Level(NamedTuple):
+    lower: Array
+    upper: Array
+    memory: Array | None
+    patience: Array
+
+
 class Splitting:
     """The terms of a regularizer, arranged for parameters shaped like `like`."""
 
     def __init__(self, regularizer: Regularizer, like: Array) -> None:
-        summands = [Summand(jnp.asarray(a, like.dtype), t) for a, t in regularizer.summands()]
-        self.chain, others = exact_chain([s for s in summands if s.term.has_direct_prox(like)])
-        self.dualized = others + [s for s in summands if not s.term.has_direct_prox(like)]
-        self.compositions = [term.composition(like) for _, term in self.dualized]
+        summands = [
+            Summand(jnp.asarray(a, like.dtype), piece)
+            for a, term in regularizer.summands()
+            for piece in term.pieces(like)
+        ]
+        self.chain, others = exact_chain([s for s in summands if s.term.has_direct_prox])
+        self.dualized = others + [s for s in summands if not s.term.has_direct_prox]
+        self.compositions = [
+            (term, LinearMap()) if term.has_direct_prox else term.composition(like)
+            for _, term in self.dualized
+        ]
         self.images = [jnp.zeros_like(linear(like)) for _, linear in self.compositions]
 
     def blank_memory(self) -> Array | None:
@@ -75,19 +90,19 @@ class Splitting:
 
         def land(duals: Array) -> _Landing:
             pairs = zip(self.compositions, self._split(duals), strict=True)
-            return self._through_chain(v - sum(K.transpose(u) for (_, K), u in pairs), step)
+            return self._through_chain(v - sum(pair[1].transpose(u) for pair, u in pairs), step)
 
         def gradient(duals: Array) -> Array:
             params = land(duals).params
             return -_join([linear(params) for _, linear in self.compositions])
 
-        def conjugate_prox(duals: Array, rate: Array, _: Array) -> tuple[Array, Array]:
+        def conjugate_prox(duals: Array, rate: Array, *unused: Array) -> tuple[Array, Array]:
             # By Moreau's identity. The primal side is kept, for its exact zeros.
             images = []
             for (a, _), (g, _), u, r in zip(
                 self.dualized, self.compositions, self._split(duals), self._split(rate), strict=True
             ):
-                r = r if Feature.ENTRIES in g.reads else r.max()
+                r = r if Feature.ENTRIES in g.reads else r.ravel()[0]
                 images.append(r * g.prox(u / r, a * step / r))
             return duals - _join(images), _join(images)
 
@@ -105,9 +120,9 @@ class Splitting:
             gradient(start),
             metric,
             effort,
-            affine=not self.chain,
+            curvature=Curvature.BOUNDED if self.chain else Curvature.CONSTANT,
             memory=jnp.ones_like(start),
-            noise=(2 * machine_eps(v)) ** 2 * inner(v, v),
+            noise=(16 * machine_eps(v)) ** 2 * inner(v, v),
         )
         landing = land(end.params)
         params = landing.params
@@ -125,11 +140,12 @@ class Splitting:
             for (a, term), pull in zip(self.chain, landing.pulls, strict=True)
         ]
         for (a, term), dual in zip(self.dualized, self._split(landing.memory), strict=True):
-            shares.append(Share.of(term, lam * a, params).holding(lam * dual))
+            share = Share.of(term, lam * a, params)
+            shares.append((share.taking if term.has_direct_prox else share.holding)(lam * dual))
         return allot(z, shares)
 
     def _through_chain(self, v: Array, step: Array) -> _Landing:
-        pulls = []
+        pulls: list[Array] = []
         for a, term in self.chain:
             landed = term.prox(v, a * step)
             pull = v - landed
@@ -158,16 +174,20 @@ class Composite(Regularizer):
     """A regularizer that gets its prox and its gap from its `summands` and their `composition`."""
 
     @compiled
-    def prox(self, v: ArrayLike, step: ArrayLike) -> Array:
+    def prox(self, v: ArrayLike, step: ArrayLike, tol: ArrayLike = 0.0) -> Array:
+        """The prox. If it iterates, it stops once its steps have shortened by the factor `tol`."""
         v = as_float(v)
-        splitting = Splitting(self, v)
-        return splitting.prox(v, jnp.asarray(step, v.dtype), splitting.blank_memory(), THOROUGH)[0]
+        splitting, effort = (
+            Splitting(self, v),
+            THOROUGH._replace(reduction=jnp.asarray(tol, v.dtype)),
+        )
+        return splitting.prox(v, jnp.asarray(step, v.dtype), splitting.blank_memory(), effort)[0]
 
     def blank_memory(self, params: Array) -> Array | None:
         return Splitting(self, params).blank_memory()
 
-    def warm_prox(self, v: Array, step: Array, memory: Any) -> tuple[Array, Any]:
-        return Splitting(self, v).prox(v, step, memory, _FOR_A_STEP)[:2]
+    def warm_prox(self, v: Array, step: Array, memory: Any, stride: Array) -> tuple[Array, Any]:
+        return Splitting(self, v).prox(v, step, memory, _FOR_A_STEP._replace(ceiling=stride))[:2]
 
     def fenchel_young(self, params: Array, z: Array, lam: Array) -> tuple[Array, Array] | None:
         return self._fenchel_young(params, z, lam, self.blank_memory(params), THOROUGH)
@@ -185,28 +205,31 @@ class Composite(Regularizer):
         """
         origin = jnp.zeros_like(z)
         tangent, one = self.tangent(origin), jnp.ones((), z.dtype)
-        splitting, accuracy = Splitting(tangent, z), machine_eps(z) ** 0.6
+        splitting, accuracy = Splitting(tangent, z), machine_eps(z) ** 0.5
 
         def witnessed(params: Array) -> Array:
             params = params if tangent.constrained else params - tangent.ignored(params)
             return ratio(inner(z, params), tangent(params))
 
-        def refine(state: tuple[Array, Array, Any, Array]) -> tuple[Array, Array, Any, Array]:
-            lower, upper, memory, rounds = state
-            landing = splitting.prox(z, lower, memory, _FOR_A_LEVEL)
-            shares, sound = splitting.shares(origin, z, lower, landing, one)
+        def refine(state: _Level) -> _Level:
+            landing = splitting.prox(z, state.lower, state.memory, _FOR_A_LEVEL)
+            shares, sound = splitting.shares(origin, z, state.lower, landing, one)
             # How far the shares must shrink to fit a much smaller λ tells the λ that they need.
             shares = [share._replace(weight=share.weight * accuracy) for share in shares]
-            shrink = fenchel_young(origin, shares, sound)[0]
-            upper = jnp.fmin(upper, ratio(lower * accuracy, shrink, jnp.inf))
-            return jnp.maximum(lower, witnessed(landing.params)), upper, landing.memory, rounds + 1
+            shrink, _ = fenchel_young(origin, shares, sound) or (0 * one, None)
+            upper = jnp.fmin(state.upper, ratio(state.lower * accuracy, shrink, jnp.inf))
+            lower = jnp.maximum(state.lower, witnessed(landing.params))
+            idle = (upper >= state.upper * (1 - accuracy)) & (lower <= state.lower * (1 + 1e-3))
+            patience = state.patience - jnp.where(idle, _MAX_LEVELS // 4, 1)
+            return _Level(lower, upper, landing.memory, patience)
 
-        start = (witnessed(tangent.feasible(z)), jnp.inf * one, splitting.blank_memory(), 0)
+        lower = witnessed(tangent.feasible(z))
+        start = _Level(lower, jnp.inf * one, splitting.blank_memory(), jnp.array(_MAX_LEVELS))
         return lax.while_loop(
-            lambda s: (s[1] > s[0] * (1 + accuracy)) & (s[3] < _MAX_LEVELS),
+            lambda state: (state.upper > state.lower * (1 + accuracy)) & (state.patience > 0),
             refine,
-            varying_like(start, start[0]),
-        )[1]
+            varying_like(start, lower),
+        ).upper
 
     def _fenchel_young(
         self, params: Array, z: Array, lam: Array, memory: Any, effort: Effort
@@ -222,7 +245,7 @@ class CompositeNorm(Composite, Norm):
 
     @compiled
     def dual(self, w: ArrayLike) -> Array:
-        """An upper bound on the dual norm, and usually right to nine digits in float64."""
+        """An upper bound on the dual norm, and usually right to six digits in float64."""
         return self.zero_level(as_float(w))
 
 

@@ -13,6 +13,7 @@ from jaxcons.arrays import as_float, level
 from jaxcons.regularizers.allotment import penalized
 from jaxcons.regularizers.base import Blocks, Feature, Lift, Norm, Regularizer, Summand, compiled
 from jaxcons.regularizers.box import Box
+from jaxcons.regularizers.latent import prox_by_parts
 from jaxcons.regularizers.lq import local_prox
 from jaxcons.regularizers.of_parts import of_parts
 from jaxcons.regularizers.separable import Separable
@@ -71,10 +72,12 @@ class Sum(Composite):
         return sum(jnp.where(value == jnp.inf, value, a * value) for a, value in values)  # type: ignore[return-value]
 
     @compiled
-    def prox(self, v: ArrayLike, step: ArrayLike) -> Array:
+    def prox(self, v: ArrayLike, step: ArrayLike, tol: ArrayLike = 0.0) -> Array:
         v = as_float(v)
-        if self.convex or (not exact_chain(self.terms)[1] and self.blank_memory(v) is None):
-            return super().prox(v, step)
+        if self.convex and (lift := self.lifted()) is not None:
+            return self.feasible(prox_by_parts(lift, v, step, tol))
+        if self.convex or self.blank_memory(v) is None:
+            return super().prox(v, step, tol)
         step = jnp.asarray(step, v.dtype)
         return local_prox(self, v, step, self.convex_model(v, v, 0.0).prox(v, step))
 
@@ -112,6 +115,16 @@ class Sum(Composite):
     def tangent(self, params: Array) -> Regularizer:
         return self._map(lambda term: term.tangent(params))
 
+    def zero_level(self, z: Array) -> Array:
+        if (lift := self.lifted()) is None:
+            return super().zero_level(z)
+        return lift.on_parts.zero_level(lift.copies(z))
+
+    def fenchel_young(self, params: Array, z: Array, lam: Array) -> tuple[Array, Array] | None:
+        if (lift := self.lifted()) is None:
+            return super().fenchel_young(params, z, lam)
+        return lift.on_parts.fenchel_young(lift.parts_of(params), lift.copies(z), lam)
+
     def lifted(self) -> Lift | None:
         latent = next((term for _, term in self.terms if term.lifted()), None)
         if latent is None or (lift := latent.lifted()) is None:
@@ -137,7 +150,7 @@ class SumOfNorms(Sum, CompositeNorm):
     @compiled
     def dual(self, w: ArrayLike) -> Array:
         if len(self.terms) > 1:
-            return super().dual(w)
+            return self.zero_level(as_float(w))
         dual = self._norms()[0][1].dual(w)
         return level(dual, jnp.asarray(self.terms[0].coefficient, dual.dtype))
 

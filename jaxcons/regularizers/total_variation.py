@@ -1,5 +1,7 @@
 """Total variation, which favours parameters that are piecewise constant."""
 
+import functools
+from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,11 +10,12 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxcons.arrays import Numeric, as_float, as_parameter
-from jaxcons.regularizers.base import Feature, compiled
-from jaxcons.regularizers.differences import Graph, Grid
+from jaxcons.pytree import static
+from jaxcons.regularizers.base import Feature, Regularizer
+from jaxcons.regularizers.chain import chain_prox
+from jaxcons.regularizers.differences import Differences, Graph, Lines
 from jaxcons.regularizers.l1 import L1
-from jaxcons.regularizers.splitting import CompositeNorm
-from jaxcons.regularizers.taut_string import taut_string
+from jaxcons.regularizers.splitting import Composite, CompositeNorm
 from jaxcons.requirements import Requirement, enforce, positive
 
 
@@ -52,23 +55,39 @@ class TotalVariation(CompositeNorm):
 
     def __call__(self, params: ArrayLike) -> Array:
         params = as_float(params)
-        size, differences = self.composition(params)
-        return size(differences(params))
-
-    @compiled
-    def prox(self, v: ArrayLike, step: ArrayLike) -> Array:
-        v = as_float(v)
-        if self.has_direct_prox(v):
-            return taut_string(v.ravel(), jnp.asarray(step, v.dtype)).reshape(v.shape)
-        return super().prox(v, step)
+        return sum(piece(params) for piece in self.pieces(params))  # type: ignore[return-value]
 
     @property
     def scale(self) -> None:
         return None
 
-    @property
-    def reads(self) -> Feature:
-        return Feature.ORDER | Feature.DIRECTION
+    def free(self, params: Array) -> Array:
+        return jnp.ones(params.shape, bool)
+
+    def tied(self, values: Array) -> Array:
+        return functools.reduce(lambda x, piece: piece.tied(x), self.pieces(values), values)
+
+    def pieces(self, params: Array) -> list[Regularizer]:
+        if self.graph is not None:
+            return [_OnGraph(self.graph.padded(params.shape), self.weights)]
+        # A grid is its rows and its columns, each a set of chains.
+        axes = [axis for axis, length in enumerate(params.shape) if length > 1]
+        return [_OnLines(axis) for axis in reversed(axes)] or [L1(weights=0)]
+
+    def l1_factor(self, params: Array) -> Array:
+        return jnp.asarray(jnp.inf, params.dtype)
+
+
+class _Piece(Regularizer):
+    """The l1 norm of some differences."""
+
+    @abstractmethod
+    def composition(self, params: Array) -> tuple[L1, Differences]: ...
+
+    def __call__(self, params: ArrayLike) -> Array:
+        params = as_float(params)
+        size, differences = self.composition(params)
+        return size(differences(params))
 
     def free(self, params: Array) -> Array:
         return jnp.ones(params.shape, bool)
@@ -76,17 +95,32 @@ class TotalVariation(CompositeNorm):
     def tied(self, values: Array) -> Array:
         return self.composition(values)[1].average(values)
 
-    def has_direct_prox(self, params: Array) -> bool:
-        return self.graph is None and params.size in params.shape
 
-    def composition(self, params: Array) -> tuple[L1, Grid | Graph]:
-        if self.graph is None:
-            return L1(), Grid(params.shape)
-        graph = self.graph.padded(params.shape)
+class _OnLines(_Piece):
+    axis: int = static()
+
+    def composition(self, params: Array) -> tuple[L1, Lines]:
+        return L1(), Lines(self.axis)
+
+    def prox(self, v: ArrayLike, step: ArrayLike) -> Array:
+        v = as_float(v)
+        return jnp.apply_along_axis(chain_prox, self.axis, v, jnp.asarray(step, v.dtype))
+
+    @property
+    def reads(self) -> Feature:
+        return Feature.ORDER | Feature.DIRECTION
+
+
+class _OnGraph(_Piece, Composite):
+    graph: Graph
+    weights: Numeric | None
+
+    def composition(self, params: Array) -> tuple[L1, Graph]:
         if self.weights is None:
-            return L1(), graph
+            return L1(), self.graph
         weights = jnp.broadcast_to(self.weights, (*params.shape[:0:-1], len(self.weights))).T
-        return L1()._replace(weights=weights), graph
+        return L1()._replace(weights=weights), self.graph
 
-    def l1_factor(self, params: Array) -> Array:
-        return jnp.asarray(jnp.inf, params.dtype)
+    @property
+    def has_direct_prox(self) -> bool:
+        return False

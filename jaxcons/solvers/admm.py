@@ -20,7 +20,7 @@ from jaxcons.solvers.problem import Problem, step_metric
 
 # A looser solve would attend only to the columns that are largest.
 _CG_REDUCTION, _MAX_CG_STEPS = 1e-6, 100
-_ITERATIONS_PER_BALANCE, _MAX_ITERATIONS = 5, 200
+_MAX_ITERATIONS = 400
 _SOFTEST, _STIFFEST = 1e-4, 1e8  # The limits of ρ, in units of ‖z‖ / ‖θ‖.
 
 
@@ -34,7 +34,7 @@ class _State(NamedTuple):
     mismatch: Array  #: The model's gradient plus the subgradient: zero at the optimum.
     memory: Any
     rho: Array
-    balanced_at: _Pair
+    next_balance: Array
     iterations: Array
     steps: Array
 
@@ -52,24 +52,27 @@ def admm_step(
         rise = inner(unit_step * change.subgradient, change.subgradient)
         return root(ratio(rise, inner(metric * change.params, change.params), otherwise))
 
-    def through_prox(params: Array, z: Array, rho: Array, memory: Any) -> tuple[_Pair, Any]:
+    def through_prox(
+        params: Array, z: Array, rho: Array, memory: Any, stride: Array
+    ) -> tuple[_Pair, Any]:
         v = params + unit_step / rho * z
-        landed, memory = problem.prox(lam)(v, unit_step / rho, memory)
+        landed, memory = problem.prox(lam)(v, unit_step / rho, memory, stride)
         return _Pair(landed, rho * metric * (v - landed)), memory
 
     natural = stiffness(_Pair(point.params, point.gradient), 1)
     natural = jnp.where(natural > 0, natural, 1)
-    pair, memory = through_prox(point.params, -point.gradient, natural, memory)
+    pair, memory = through_prox(point.params, -point.gradient, natural, memory, lam + jnp.inf)
     ignored = partial(problem.ignored, params=point.params, lam=lam)
     aim, damping = pair.subgradient - ignored(pair.subgradient), natural * metric
     # R's curvature is taken to be the damping, except along the directions that R ignores.
-    undamped = ignored(jnp.ones_like(aim))
+    probe = jnp.sqrt(jnp.arange(1, aim.size + 1, dtype=aim.dtype)).reshape(aim.shape)
+    undamped = ignored(probe) == probe
     direction, steps = newton_direction(
         problem,
         point,
         aim,
         lambda d: damping * (d - ignored(d)),
-        ratio(jnp.ones_like(aim), diagonal + damping * (1 - undamped)),
+        ratio(jnp.ones_like(aim), diagonal + damping * ~undamped),
         reduction,
     )
 
@@ -89,18 +92,21 @@ def admm_step(
             0.0,
             _MAX_CG_STEPS,
         )
-        pair, memory = through_prox(params + move, z, rho, state.memory)
-        # ρ follows the ratio of how far the two sides have lately moved.
-        change = _Pair(*(new - old for new, old in zip(pair, state.balanced_at, strict=True)))
-        wanted = rho * root(jnp.clip(stiffness(change, jnp.inf) / rho, 0.01, 100))
-        wanted = jnp.clip(wanted, _SOFTEST * natural, _STIFFEST * natural)
-        due = (state.iterations + 1) % _ITERATIONS_PER_BALANCE == 0
-        rho, balanced_at = select(due, (wanted, pair), (rho, state.balanced_at))
-        steps = state.steps + steps + 1
-        return _State(pair, mismatch(pair), memory, rho, balanced_at, state.iterations + 1, steps)
+        pair, memory = through_prox(params + move, z, rho, state.memory, inner(move, move))
+        # ρ balances the two relative residuals, but ever less often, or it could swing for ever.
+        change = _Pair(pair.params - params, pair.subgradient - z)
+        balanced = root(stiffness(change, jnp.inf) * stiffness(pair, 1))
+        balanced = jnp.fmin(jnp.fmax(balanced, rho / 10), 10 * rho)
+        count, steps = state.iterations + 1, state.steps + steps + 1
+        rho, next_balance = select(
+            count >= state.next_balance,
+            (jnp.clip(balanced, _SOFTEST * natural, _STIFFEST * natural), count + 5 + count // 3),
+            (rho, state.next_balance),
+        )
+        return _State(pair, mismatch(pair), memory, rho, next_balance, count, steps)
 
     zero = jnp.zeros_like(steps)
-    first = _State(pair, mismatch(pair), memory, natural, pair, zero, zero)
+    first = _State(pair, mismatch(pair), memory, natural, zero + 5, zero, zero)
     target = effort.reduction**2 * size(point.gradient + pair.subgradient)
 
     def unfinished(state: _State) -> Array:

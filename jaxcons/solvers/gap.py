@@ -45,8 +45,10 @@ def careful_gap(
     dual = problem.duality.careful_dual_point(point, direction)
     slack = _SLACK * dual.rounding
     z = jnp.clip(subgradient, -dual.gradient - slack, -dual.gradient + slack)
-    left, room = (problem.ignored(x, point.params, lam) for x in (z, slack))
-    z -= slack * jnp.clip(ratio(left, room), -1, 1)
+    # On tied coordinates the constraint is that z sums to zero.
+    left = problem.ignored(z, point.params, lam)
+    room = jnp.maximum(slack + jnp.sign(left) * (z + dual.gradient), 0)
+    z -= room * jnp.clip(ratio(left, problem.ignored(room, point.params, lam)), -1, 1)
     # Where the terms of Xθ cancel heavily, those last digits may matter after all.
     reach = jnp.abs(point.params) + jnp.abs(direction)
     harmless = inner(slack, reach) <= machine_eps(z) ** 0.5 * problem.null_deviance

@@ -30,7 +30,7 @@ def line_search(
     if not is_smooth_on_face(problem.regularizer):
         # Ties and zero singular values are themselves rounded, and each adds to the penalty.
         penalty = before - point.value + inner(jnp.abs(point.gradient), jnp.abs(point.params))
-        rounding += 16 * machine_eps(before) * point.params.size**0.5 * penalty
+        rounding += 4 * machine_eps(before) * point.params.size**0.5 * penalty
     move = proposed - point.params
 
     def attempt(state: _State) -> _State:

@@ -48,7 +48,7 @@ class Problem(Node):
 
     def prox(self, lam: Array) -> Prox:
         """The prox of `λR`."""
-        return lambda v, step, memory: self.regularizer.warm_prox(v, lam * step, memory)
+        return lambda v, step, *rest: self.regularizer.warm_prox(v, lam * step, *rest)
 
     def free(self, lam: Array) -> Array:
         """A mask of the coordinates that `λR` ignores, alone or `tied`, within its constraint."""
@@ -70,7 +70,10 @@ class Problem(Node):
         """The length of one proximal gradient step, free of the units of X and of y."""
         metric = step_metric(self.regularizer, self.null_diagonal)
         step = ratio(jnp.ones_like(metric), metric)
-        move = self.prox(lam)(point.params - step * point.gradient, step, memory)[0] - point.params
+        move = (
+            self.prox(lam)(point.params - step * point.gradient, step, memory, lam + jnp.inf)[0]
+            - point.params
+        )
         return root(inner(metric * move, move) / (2 * self.null_deviance))
 
 

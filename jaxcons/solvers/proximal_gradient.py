@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcons.accelerated import Effort, Proposal, accelerate
+from jaxcons.accelerated import Curvature, Effort, Proposal, accelerate
 from jaxcons.losses.base import Point
 from jaxcons.solvers.problem import Problem, step_metric
 
@@ -30,6 +30,6 @@ def proximal_gradient_step(
         point.gradient,
         step_metric(problem.regularizer, problem.diagonal(point)),
         effort,
-        affine=problem.loss.quadratic,
+        curvature=Curvature.CONSTANT if problem.loss.quadratic else Curvature.UNKNOWN,
         memory=memory,
     )

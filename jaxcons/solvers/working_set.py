@@ -5,7 +5,7 @@ from functools import partial
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcons.accelerated import Effort, Proposal, accelerate
+from jaxcons.accelerated import Curvature, Effort, Proposal, accelerate
 from jaxcons.arrays import ratio
 from jaxcons.control import across_lanes
 from jaxcons.losses.base import Point
@@ -30,7 +30,7 @@ def working_set_step(
     regularizer, hessian, p = problem.regularizer, problem.hessian(point), len(point.params)
     assert isinstance(regularizer, Separable)
     active = regularizer.face(point.params) | problem.free(lam)
-    urgency = jnp.where(active, 0, ratio(regularizer.block_levels(point.gradient), lam))
+    urgency = jnp.where(active, 0, ratio(regularizer.block_levels(-point.gradient), lam))
     urgency = urgency.reshape(p, -1).max(axis=1)
     active = active.reshape(p, -1).any(axis=1)
     n_wanted = jnp.sum(active | (urgency > 1))
@@ -47,10 +47,10 @@ def working_set_step(
         params, gradient = point.params[chosen], point.gradient[chosen]
         reduction = jnp.where(n_wanted <= size, _REDUCTION, _REDUCTION_IF_INCOMPLETE)
         if size == p and problem.loss.quadratic:
-            reduction = effort.reduction  # The model is the problem.
+            reduction = jnp.asarray(effort.reduction)  # The model is the problem.
         proposal = accelerate(
             lambda moved: gradient + model @ (moved - params),
-            lambda v, step, memory: penalty.warm_prox(v, lam * step, memory),
+            problem._replace(regularizer=penalty).prox(lam),
             params,
             gradient,
             problem.null_diagonal[chosen] if problem.loss.quadratic else model.diagonal(),
@@ -58,7 +58,7 @@ def working_set_step(
             Effort(
                 jnp.maximum(effort.reduction, reduction), effort.max_steps, min(10 + p // size, 50)
             ),
-            affine=True,
+            curvature=Curvature.CONSTANT,
         )
         return proposal._replace(params=point.params.at[chosen].set(proposal.params))
 
