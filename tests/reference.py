@@ -23,9 +23,9 @@ def regression(n=50, p=20):
 
 def responses(family, eta, rng):
     if family == "gaussian":
-        return eta + 0.5 * rng.standard_normal(len(eta))
+        return eta + 0.5 * rng.standard_normal(eta.shape)
     if family == "bernoulli":
-        return (rng.random(len(eta)) < 1 / (1 + np.exp(-eta))).astype(float)
+        return (rng.random(eta.shape) < 1 / (1 + np.exp(-eta))).astype(float)
     return rng.poisson(np.exp(eta)).astype(float)
 
 
@@ -57,6 +57,15 @@ def penalties(p):
     }
 
 
+def least(expression):
+    """The value of a cvxpy expression, with any variables in it minimized out."""
+    if not expression.variables():
+        return float(expression.value)
+    problem = cp.Problem(cp.Minimize(expression))
+    problem.solve(cp.CLARABEL, tol_gap_abs=1e-11, tol_gap_rel=1e-11, tol_feas=1e-11)
+    return problem.solution.opt_val
+
+
 @dataclass
 class Model:
     X: np.ndarray
@@ -72,7 +81,8 @@ class Model:
 
     def objective(self, penalty, lam, params, intercept):
         params, intercept = (cp.Constant(np.asarray(x, float)) for x in (params, intercept))
-        return float((self._loss_of(self.X @ params + intercept) + lam * penalty(params)).value)
+        eta = self.X @ params + self._per_sample(intercept)
+        return least(self._loss_of(eta)) + lam * least(penalty(params))
 
     def minimize(self, penalty, lam):
         """cvxpy's parameters, intercept and objective; the objective is an attained value."""
@@ -80,18 +90,20 @@ class Model:
         center = self.X.mean(axis=0) * self.intercept
         scale = np.sqrt(np.mean((self.X - center) ** 2, axis=0))
         scale[scale < 1e-12] = 1
-        scaled, shift = cp.Variable(len(scale)), cp.Variable()
-        params = cp.multiply(scaled, 1 / scale)
-        eta = (self.X - center) / scale @ scaled + shift * self.intercept
-        problem = cp.Problem(cp.Minimize(self._loss_of(eta) + lam * penalty(params)))
-        problem.solve(cp.CLARABEL, tol_gap_abs=1e-11, tol_gap_rel=1e-11, tol_feas=1e-11)
+        scaled, shift = cp.Variable((len(scale), *self.y.shape[1:])), cp.Variable(self.y.shape[1:])
+        params = cp.multiply(scaled, (np.ones(scaled.shape).T / scale).T)
+        eta = (self.X - center) / scale @ scaled + self._per_sample(shift) * self.intercept
+        least(self._loss_of(eta) + lam * penalty(params))
         intercept = shift.value - center @ params.value if self.intercept else 0.0
         return params.value, intercept, self.objective(penalty, lam, params.value, intercept)
+
+    def _per_sample(self, intercept):
+        return cp.outer(np.ones(len(self.y)), intercept) if intercept.ndim else intercept
 
     def _loss_of(self, eta):
         weights = np.ones(len(self.y)) if self.weights is None else self.weights
         eta = eta if self.offset is None else eta + self.offset
         if self.family == "gaussian":
-            return weights / weights.sum() @ (cp.square(eta - self.y) - self.y**2) / 2
+            return cp.sum(weights / weights.sum() @ (cp.square(eta - self.y) - self.y**2) / 2)
         partition = cp.logistic(eta) if self.family == "bernoulli" else cp.exp(eta)
-        return weights / weights.sum() @ (partition - cp.multiply(self.y, eta))
+        return cp.sum(weights / weights.sum() @ (partition - cp.multiply(self.y, eta)))

@@ -87,7 +87,7 @@ class Loss(Node, ABC):
         """The null model: a θ at which the loss is finite. It fixes the shape and the dtype."""
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def params_shape(self) -> tuple[int, ...]:
         """The shape of θ."""
         return self.start().shape
 

@@ -109,8 +109,8 @@ class GLM(Loss):
 
     def __call__(self, params: Any, intercept: Any = None) -> Array:
         params = jnp.asarray(params, self.y.dtype)
-        if params.shape != self.shape:
-            raise ValueError(f"params must have shape {self.shape}, not {params.shape}")
+        if params.shape != self.params_shape:
+            raise ValueError(f"params must have shape {self.params_shape}, not {params.shape}")
         if intercept is None and self.intercept:
             raise ValueError("this loss has an intercept: call it as loss(params, intercept)")
         shift = jnp.asarray(0 if intercept is None else intercept, params.dtype)
@@ -118,7 +118,7 @@ class GLM(Loss):
         return self._mean_loss(self.counted(eta))
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def params_shape(self) -> tuple[int, ...]:
         return (self.design.shape[1], *self.y.shape[1:])
 
     @property
@@ -140,7 +140,7 @@ class GLM(Loss):
         return _requirements(self.y, self.family, self.weights, self.offset, self.intercept)
 
     def start(self) -> Array:
-        return jnp.zeros(self.shape, self.y.dtype)
+        return jnp.zeros(self.params_shape, self.y.dtype)
 
     def null_point(self) -> Point:
         eta = jnp.zeros_like(self.y)

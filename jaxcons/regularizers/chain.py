@@ -91,6 +91,8 @@ def by_cutting(v: Array, step: Array) -> Array:
     That takes some tens of passes, or at worst one for each jump.
     """
 
+    base, v = v[0], v - v[0]
+
     def cut(state: tuple[Array, Array]) -> tuple[Array, Array]:
         falls = state[0]
         levels, segments = _levels(v, step, falls)
@@ -105,7 +107,7 @@ def by_cutting(v: Array, step: Array) -> Array:
         return falls + new, new.any() & (step > 0)
 
     start = varying_like((jnp.zeros_like(v), jnp.array(True)), v * step)
-    return _levels(v, step, lax.while_loop(lambda state: state[1], cut, start)[0])[0]
+    return base + _levels(v, step, lax.while_loop(lambda state: state[1], cut, start)[0])[0]
 
 
 def _levels(v: Array, step: Array, falls: Array) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcons.arrays import Numeric, as_numeric
+from jaxcons.arrays import Numeric, as_numeric, varying_like
 from jaxcons.pytree import Node, static
 from jaxcons.regularizers.maps import LinearMap
 from jaxcons.requirements import Requirement, enforce
@@ -21,9 +21,6 @@ class Differences(LinearMap, ABC):
     @abstractmethod
     def average(self, values: Array) -> Array:
         """The mean over each connected set."""
-
-    def zeros(self, vanishes: Array) -> bool:
-        return False
 
 
 @dataclass
@@ -48,6 +45,18 @@ class Lines(Differences):
 
     def average(self, values: Array) -> Array:
         return jnp.broadcast_to(values.mean(self.axis, keepdims=True), values.shape)
+
+    def settle(self, params: Array, vanishes: Array) -> Array:
+        # Ties along the other axes must survive, so whole regions are averaged.
+        places, edges, tied = jnp.arange(params.size).reshape(params.shape), [], []
+        for axis in range(params.ndim):
+            ends = [jnp.delete(places, end, axis).ravel() for end in (-1, 0)]
+            edges.append(jnp.stack(ends, axis=1))
+            tied.append(
+                (vanishes if axis == self.axis else jnp.diff(params, axis=axis) == 0).ravel()
+            )
+        labels = _components(jnp.concatenate(edges), jnp.concatenate(tied), params.size)
+        return _means(params.ravel(), labels).reshape(params.shape)
 
 
 class Graph(Differences, Node):
@@ -100,11 +109,38 @@ class Graph(Differences, Node):
         return sums[self.stretches[:, 1]] - sums[self.stretches[:, 0]]
 
     def average(self, values: Array) -> Array:
-        total, count = (self._gather(x, self.components) for x in (values, jnp.ones_like(values)))
-        return total[self.components] / count[self.components]
+        return _means(values, self.components)
+
+    def settle(self, params: Array, vanishes: Array) -> Array:
+        if params.ndim > 1:
+            return jax.vmap(self.settle, -1, -1)(params, vanishes)
+        return _means(params, _components(jnp.asarray(self.edges), vanishes, self.size))
 
     def _gather(self, values: Array, nodes: Numeric) -> Array:
         return jax.ops.segment_sum(values, nodes, self.size, mode="promise_in_bounds")
+
+
+def _components(edges: Array, present: Array, size: int) -> Array:
+    """For each node, the first node that the edges which are `present` connect it to."""
+
+    def merge(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        first, second = (state[0][ends] for ends in edges.T)
+        earlier = jnp.where(present, jnp.minimum(first, second), size)
+        labels = state[0].at[jnp.maximum(first, second)].min(earlier)
+        labels = labels[labels[labels[labels]]]
+        return labels, jnp.any(labels != state[0])
+
+    start = varying_like((jnp.arange(size, dtype=jnp.int32), jnp.array(True)), present)
+    return lax.while_loop(lambda state: state[1], merge, start)[0]
+
+
+def _means(values: Array, firsts: Numeric) -> Array:
+    """The mean of each set. Counting from its first member leaves equal values as they are."""
+    base = values[firsts]
+    total, count = (
+        jax.ops.segment_sum(x, firsts, len(values)) for x in (values - base, jnp.ones_like(values))
+    )
+    return base + total[firsts] / count[firsts]
 
 
 def _walk(edges: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -57,7 +57,7 @@ class LatentGroup(OnCopies):
 
     def free(self, params: Array) -> Array | None:
         free = self.disjoint.free(self.copies(params))
-        return None if free is None else self.copies.zeros(free)
+        return None if free is None else self.copies.any(free)
 
     def lifted(self) -> Lift:
         return Lift(self.disjoint, self.copies, self.parts)

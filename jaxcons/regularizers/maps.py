@@ -29,9 +29,9 @@ class LinearMap:
         """A u with `Kᵀu = pull`, given that there is one that is zero off the mask `penalized`."""
         return pull
 
-    def zeros(self, vanishes: Array) -> Array | bool:
-        """A mask of the coordinates that must be zero if these entries of `Kθ` are."""
-        return vanishes
+    def settle(self, params: Array, vanishes: Array) -> Array:
+        """A θ nearby for which these entries of `Kθ`, already small, are exactly zero."""
+        return jnp.where(vanishes, 0, params)
 
 
 class Copies(LinearMap, Node):
@@ -58,8 +58,12 @@ class Copies(LinearMap, Node):
         shares = penalized.astype(pull.dtype)
         return shares * self(ratio(pull, self.transpose(shares)))
 
-    def zeros(self, vanishes: Array) -> Array:
-        return self.transpose(vanishes.astype(jnp.int32)) > 0
+    def settle(self, params: Array, vanishes: Array) -> Array:
+        return jnp.where(self.any(vanishes), 0, params)
+
+    def any(self, mask: Array) -> Array:
+        """For each coordinate, whether the mask holds one of its copies."""
+        return self.transpose(mask.astype(jnp.int32)) > 0
 
     def spread(self, params: Array) -> Array:
         """Parts that add up to θ, each coordinate being shared equally among its copies."""
@@ -87,9 +91,9 @@ class OfParts(LinearMap):
         total, count = (self.copies.transpose(x) for x in (pull, jnp.ones_like(pull)))
         return self.outer.carry(total / count, penalized)
 
-    def zeros(self, vanishes: Array) -> Array | bool:
-        zeros = self.outer.zeros(vanishes)
-        return zeros if isinstance(zeros, bool) else self.copies(zeros)
+    def settle(self, params: Array, vanishes: Array) -> Array:
+        kept = self.outer.settle(self.copies.transpose(jnp.ones_like(params)), vanishes)
+        return jnp.where(self.copies(kept) == 0, 0, params)
 
 
 def check_cover(covered: int, shape: tuple[int, ...]) -> None:

@@ -59,7 +59,7 @@ class OverlappingGroup(OnCopies, CompositeNorm):
 
     def free(self, params: Array) -> Array | None:
         free = self.disjoint.free(self.copies(params))
-        return None if free is None else ~self.copies.zeros(~free)
+        return None if free is None else ~self.copies.any(~free)
 
     @property
     def has_direct_prox(self) -> bool:

@@ -26,7 +26,8 @@ from jaxcons.regularizers.maps import LinearMap
 THOROUGH = Effort(reduction=0.0, max_steps=50_000)
 _FOR_A_STEP = Effort(reduction=0.1, max_steps=1000)
 _FOR_A_GAP = Effort(reduction=0.01, max_steps=1000)
-_FOR_A_LEVEL, _MAX_LEVELS = Effort(reduction=1e-4, max_steps=1000), 60
+_FOR_A_LEVEL, _MAX_LEVELS = Effort(reduction=1e-2, max_steps=1000), 60
+_ANCHOR = 1e-3
 
 
 def exact_chain(
@@ -59,6 +60,7 @@ class _Landing(NamedTuple):
 class _Level(NamedTuple):
     lower: Array
     upper: Array
+    anchor: Array
     memory: Array | None
     patience: Array
 
@@ -126,9 +128,13 @@ class Splitting:
         )
         landing = land(end.params)
         params = landing.params
-        for (g, linear), image in zip(self.compositions, self._split(end.memory), strict=True):
+        # θ only nears the zeros and ties that each term's own prox has found. Make them exact.
+        for (_, term), image in zip(self.dualized, self._split(end.memory), strict=True):
+            g, linear = term.composition(v)
             if Feature.SIGNS in g.keeps:
-                params = jnp.where(linear.zeros(image == 0), 0, params)
+                params = linear.settle(
+                    params, (linear(image) if term.has_direct_prox else image) == 0
+                )
         for _, term in self.chain:
             params = term.feasible(params)
         return _Landing(params, jnp.where(step > 0, ratio(end.params, step), memory), landing.pulls)
@@ -202,29 +208,34 @@ class Composite(Regularizer):
 
         Any θ shows that the level is at least `<z, θ> / R(θ)`. Taking θ to be the prox of z at
         that level is Newton's method, and each prox shares z out in a way that bounds the level.
+        That θ would shrink to nothing, so a little of the last one is added to z as an anchor.
         """
         origin = jnp.zeros_like(z)
         tangent, one = self.tangent(origin), jnp.ones((), z.dtype)
         splitting, accuracy = Splitting(tangent, z), machine_eps(z) ** 0.5
 
-        def witnessed(params: Array) -> Array:
+        def witness(params: Array) -> tuple[Array, Array]:
             params = params if tangent.constrained else params - tangent.ignored(params)
-            return ratio(inner(z, params), tangent(params))
+            return params, ratio(inner(z, params), tangent(params))
 
         def refine(state: _Level) -> _Level:
-            landing = splitting.prox(z, state.lower, state.memory, _FOR_A_LEVEL)
+            landing = splitting.prox(z + state.anchor, state.lower, state.memory, _FOR_A_LEVEL)
             shares, sound = splitting.shares(origin, z, state.lower, landing, one)
             # How far the shares must shrink to fit a much smaller λ tells the λ that they need.
             shares = [share._replace(weight=share.weight * accuracy) for share in shares]
             shrink, _ = fenchel_young(origin, shares, sound) or (0 * one, None)
             upper = jnp.fmin(state.upper, ratio(state.lower * accuracy, shrink, jnp.inf))
-            lower = jnp.maximum(state.lower, witnessed(landing.params))
+            penalized, lower = witness(landing.params)
+            lower = jnp.maximum(state.lower, lower)
             idle = (upper >= state.upper * (1 - accuracy)) & (lower <= state.lower * (1 + 1e-3))
             patience = state.patience - jnp.where(idle, _MAX_LEVELS // 4, 1)
-            return _Level(lower, upper, landing.memory, patience)
+            anchor = _ANCHOR * penalized / natural_step(penalized, z)
+            return _Level(lower, upper, anchor, landing.memory, patience)
 
-        lower = witnessed(tangent.feasible(z))
-        start = _Level(lower, jnp.inf * one, splitting.blank_memory(), jnp.array(_MAX_LEVELS))
+        lower = witness(tangent.feasible(z))[1]
+        start = _Level(
+            lower, jnp.inf * one, origin, splitting.blank_memory(), jnp.array(_MAX_LEVELS)
+        )
         return lax.while_loop(
             lambda state: (state.upper > state.lower * (1 + accuracy)) & (state.patience > 0),
             refine,

@@ -18,8 +18,7 @@ from jaxcons.solvers.conjugate_gradient import conjugate_gradient
 from jaxcons.solvers.newton import Correction, newton_direction
 from jaxcons.solvers.problem import Problem, step_metric
 
-# A looser solve would attend only to the columns that are largest.
-_CG_REDUCTION, _MAX_CG_STEPS = 1e-6, 100
+_CG_REDUCTION, _MAX_CG_STEPS = 0.01, 100
 _MAX_ITERATIONS = 400
 _SOFTEST, _STIFFEST = 1e-4, 1e8  # The limits of ρ, in units of ‖z‖ / ‖θ‖.
 
@@ -84,11 +83,13 @@ def admm_step(
 
     def advance(state: _State) -> _State:
         rho, (params, z) = state.rho, state.pair
+        scales = jnp.broadcast_to(diagonal + rho * metric, params.shape)
         move, steps = conjugate_gradient(
             lambda d: hessian @ d + rho * metric * d,
             -state.mismatch,
-            ratio(jnp.ones_like(params), diagonal + rho * metric),
-            _CG_REDUCTION,
+            ratio(jnp.ones_like(scales), scales),
+            # A looser solve would attend only to the columns that are largest.
+            _CG_REDUCTION * ratio(scales.min(), scales.max()) ** 0.5,
             0.0,
             _MAX_CG_STEPS,
         )

@@ -81,7 +81,7 @@ def check_pair(loss: Loss, regularizer: Regularizer) -> None:
     """Raise a ValueError unless these are a loss and a regularizer that suits it."""
     expect(loss, Loss, "loss", "losses.GLM(X, y)")
     expect(regularizer, Regularizer, "regularizer", "regularizers.L1()")
-    regularizer.check_shape(loss.shape)
+    regularizer.check_shape(loss.params_shape)
 
 
 def is_smooth_on_face(regularizer: Regularizer) -> bool:

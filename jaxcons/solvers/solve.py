@@ -150,8 +150,8 @@ def _solve_each(
     init: Array | None,
 ) -> Solution:
     """Solve for one λ, or for a vector of them in turn."""
-    if init is not None and init.shape != loss.shape:
-        raise ValueError(f"init must have shape {loss.shape}, not {init.shape}")
+    if init is not None and init.shape != loss.params_shape:
+        raise ValueError(f"init must have shape {loss.params_shape}, not {init.shape}")
     if (lift := regularizer.lifted()) is not None:
         on_parts, copies, parts_of = lift
         init = None if init is None else parts_of(init.astype(loss.start().dtype))

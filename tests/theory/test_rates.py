@@ -9,6 +9,7 @@ from scipy import stats
 import jaxcons as jc
 from jaxcons import families, losses, noise
 from jaxcons import regularizers as reg
+from tests.catalogue import CASES
 
 N, P, DELTA, DRAWS = 200, 12, 0.05, 20_000
 RNG = np.random.default_rng(0)
@@ -143,3 +144,32 @@ def test_under_jit_and_grad(name):
 def test_refusals(call, cause):
     with pytest.raises(ValueError, match=cause):
         call()
+
+
+@pytest.mark.parametrize(
+    ("name", "factor"),
+    [
+        ("linf", 12),
+        ("k-support", 3**0.5),
+        ("group inf", 4),
+        ("overlapping", 4),
+        ("latent", 4),
+        ("rows", 2),
+        ("rows inf", 4),
+        ("dirty", 1.6),
+        ("trace", 48**0.5),
+        ("l1 + trace", 1),
+        ("kl", 1),
+    ],
+)
+def test_factors_and_coverage_of_structured_norms(name, factor):
+    regularizer, _, shape = CASES[name]
+    loss, model = losses.GLM(X, np.zeros((N, *shape[1:]))), noise.SubGaussian(1)
+    in_paper = jc.rate(loss, regularizer, model, DELTA, method="paper")
+    assert_allclose(in_paper, factor * B * np.sqrt(2 * np.log(2 * np.prod(shape) / DELTA) / N))
+    # The tasks of a sample share their noise, which is the worst that they can do.
+    errors = np.multiply.outer(RNG.standard_normal((2000, N)), np.ones(shape[1:]))
+    deviations = jax.vmap(lambda e: jc.deviation(loss.with_response(e), loss, regularizer))(errors)
+    eps = jc.rate(loss, regularizer, model, DELTA)
+    assert np.sum(deviations > eps) <= stats.binom.isf(1e-6, 2000, DELTA)
+    assert eps <= in_paper
