@@ -131,6 +131,11 @@ def ratio(numerator: Array, denominator: Array, at_zero: float = 0.0) -> Array:
     return jnp.where(zero, at_zero, numerator / jnp.where(zero, 1, denominator))
 
 
+def distinct_values(like: Array) -> Array:
+    """An array of that shape in which no entry is the mean of others, save by a rare accident."""
+    return jnp.sqrt(jnp.arange(1, like.size + 1, dtype=like.dtype)).reshape(like.shape)
+
+
 def level(size: Array, weight: Array) -> Array:
     """`size / weight`, where no λ holds back a pull on an unpenalized block, unless it is 0."""
     return jnp.where(size == 0, 0, size / jnp.where(size == 0, 1, weight))

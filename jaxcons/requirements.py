@@ -45,6 +45,14 @@ def expect(value: Any, kind: type, name: str, example: str) -> None:
         raise ValueError(f"{name} must be an instance such as {example}, not {value!r:.60}")
 
 
+def refuse_traced(value: Any, name: str) -> None:
+    """Raise a ValueError if a setting that decides the program's structure is traced."""
+    if is_traced(value if isinstance(value, list | tuple | Array) else None):
+        raise ValueError(
+            f"{name} cannot be traced: build the regularizer outside jit or vmap, and pass it in"
+        )
+
+
 def enforce(*requirements: Requirement) -> None:
     """Raise a ValueError that names the first offending entry. Traced values pass."""
     for name, must, values, holds in requirements:

@@ -27,35 +27,38 @@ def bracket(function: Callable[[Array], Array], low: Array, high: Array) -> tupl
     eps = machine_eps(low)
     floor = eps**2 * (high - low)
 
-    def least_share(new: _Probe, other: _Probe) -> Array:
-        tolerance = eps * jnp.maximum(jnp.abs(new.x), jnp.abs(other.x)) + floor
-        return ratio(tolerance, jnp.abs(other.x - new.x), 1)
+    def tolerance(below: _Probe, above: _Probe) -> Array:
+        return eps * jnp.maximum(jnp.abs(below.x), jnp.abs(above.x)) + floor
 
     def narrow(state: tuple[_Probe, _Probe, Array, Array]) -> tuple[_Probe, _Probe, Array, Array]:
-        new, other, share, steps = state
-        least = least_share(new, other)
-        x = new.x + jnp.clip(share, least, 1 - least) * (other.x - new.x)
+        below, above, x, steps = state
         a = _Probe(x, function(x))
-        b, c = select((a.value < 0) == (new.value < 0), (other, new), (new, other))
-        b = select(a.value == 0, a, b)
+        b, c = select(a.value < 0, (above, below), (below, above))
+        # An end's side is told by its place, not its value: XLA computes a value anew for each
+        # use, and near the root may get either sign.
+        below, above = select(a.value <= 0, a, below), select(a.value < 0, above, a)
 
         along, rise = (a.x - b.x) / (c.x - b.x), (a.value - b.value) / (c.value - b.value)
         smooth = (rise**2 < along) & ((1 - rise) ** 2 < 1 - along)
         first = a.value / (b.value - a.value) * c.value / (b.value - c.value)
         second = a.value / (c.value - a.value) * b.value / (c.value - b.value)
         share = jnp.where(smooth, first + second * (c.x - a.x) / (b.x - a.x), 0.5)
-        return *select(least < 0.5, (a, b), (new, other)), share, steps + 1
+        margin = jnp.minimum(tolerance(below, above), (above.x - below.x) / 2)
+        x = jnp.fmin(jnp.fmax(a.x + share * (b.x - a.x), below.x + margin), above.x - margin)
+        return below, above, x, steps + 1
+
+    def wide(state: tuple[_Probe, _Probe, Array, Array]) -> Array:
+        below, above, _, steps = state
+        return jnp.any(above.x - below.x > 2 * tolerance(below, above)) & (steps < _MAX_STEPS)
 
     below, above = _Probe(low, function(low)), _Probe(high, function(high))
-    ends = select(above.value <= 0, above, below), select(below.value >= 0, below, above)
-    ends = select(below.value >= 0, (below, below), ends)
-    start = varying_like((*ends, jnp.full_like(low, 0.5), jnp.array(0)), below.value + above.value)
-    new, other, _, _ = lax.while_loop(
-        lambda state: jnp.any(least_share(*state[:2]) < 0.5) & (state[3] < _MAX_STEPS),
-        narrow,
-        start,
+    above = select(below.value >= 0, below, above)
+    below = select(above.value <= 0, above, below)
+    start = (below, above, (below.x + above.x) / 2, jnp.array(0))
+    below, above, _, _ = lax.while_loop(
+        wide, narrow, varying_like(start, below.value + above.value)
     )
-    return jnp.minimum(new.x, other.x), jnp.maximum(new.x, other.x)
+    return below.x, above.x
 
 
 def sign_change(function: Callable[[Array], Array], low: Array, high: Array) -> Array:

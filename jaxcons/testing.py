@@ -9,12 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcons.regularizers import Norm, Regularizer, Separable
+from jaxcons.arrays import level
+from jaxcons.regularizers import Feature, Norm, Regularizer, Separable
 from jaxcons.requirements import expect
 
 __all__ = ["check_regularizer"]
 
 _SIZES, _STEPS = (0.01, 0.3, 1.0, 5.0), (0.05, 1.0, 4.0)
+_SPIKES = 64
 
 
 def check_regularizer(
@@ -29,6 +31,7 @@ def check_regularizer(
       least as good as v and as zero.
     - For a norm, Hölder's inequality and Moreau's identity: `dual(z) ≤ 1` and `<z, θ> = R(θ)`.
     - Assumption B, `c ≤ R + κ`, and `‖θ‖₁ ≤ l1_factor · c`.
+    - What `keeps` and `blocks` declare is so. `reads` is not checked.
     - `fenchel_young` bounds what it should, and vanishes at a subgradient.
 
     Args:
@@ -49,6 +52,7 @@ def check_regularizer(
             checks.dual(regularizer)
         if regularizer.scale is not None:
             checks.scale(regularizer.scale)
+        checks.keeps()
         checks.fenchel_young()
 
 
@@ -79,6 +83,9 @@ class _Checks:
             # Rounding must not pass for a pull along a direction that R ignores.
             ignored = _each(regularizer.ignored, self.z)
             self.z -= np.where(np.abs(ignored) < rtol, ignored, 0)
+        count = inputs[0].size
+        places = np.unique(np.linspace(0, count - 1, _SPIKES).round())
+        self.spikes = (places[:, None] == np.arange(count)).reshape(-1, *inputs.shape[1:]) * 1.0
         self.values_of = jax.jit(jax.vmap(regularizer))
         self.values, self.at_v = (np.asarray(self.values_of(x)) for x in (self.landed, self.v))
 
@@ -126,12 +133,31 @@ class _Checks:
     def dual(self, norm: Norm) -> None:
         doubled = np.asarray(self.values_of(-2 * self.v))
         self.at_most(np.abs(doubled - 2 * self.at_v), 0, "R(−2θ) must be 2 R(θ)", doubled)
-        duals = _each(norm.dual, self.z)
+        # Spikes show a dual that overlooks a coordinate, which dense inputs may not.
+        ws = np.concatenate([self.z, self.spikes])
+        duals, at_spikes = np.split(_each(norm.dual, ws), [len(self.z)])
+        sizes = np.asarray(self.values_of(self.spikes))
+        self.at_most(1, at_spikes * (sizes + 1e-100), "<w, θ> must be at most dual(w) R(θ)")
         self.at_most(duals, 1, "Moreau's identity: v less its prox must lie in the dual ball")
         products = _flat(self.z) @ _flat(self.landed).T
         error = np.abs(np.diagonal(products) - self.values)
         self.at_most(error, 0, "Moreau's identity: <z, θ> must be R(θ)", self.at_v)
         self.at_most(products, np.outer(duals, self.values), "<w, θ> must be at most dual(w) R(θ)")
+
+    def keeps(self) -> None:
+        v, landed, kept = _flat(self.v), _flat(self.landed), self.regularizer.keeps
+        if Feature.SIGNS in kept:
+            self.at_most(np.abs(landed), np.sign(v) * landed, "the prox must keep signs")
+        if Feature.ORDER in kept:
+            order = np.argsort(v, axis=1)
+            rises, then = (np.diff(np.take_along_axis(x, order, 1)) for x in (v, landed))
+            self.at_most(np.abs(then), np.sign(rises) * then, "the prox must keep the order")
+        if Feature.DIRECTION in kept:
+            lengths = np.linalg.norm(v, axis=1) * np.linalg.norm(landed, axis=1)
+            self.at_most(lengths, np.sum(v * landed, axis=1), "the prox must keep the direction")
+        if Feature.ENTRIES in kept:
+            first, *_, last = np.split(landed, len(_STEPS))
+            self.at_most(np.abs(first - last), 0, "the prox must clip, whatever the step")
 
     def scale(self, scale: Norm) -> None:
         points, kappa = np.concatenate([self.v, self.landed]), np.asarray(self.regularizer.kappa)
@@ -141,6 +167,14 @@ class _Checks:
         if factor < np.inf:
             lengths = np.abs(_flat(points)).sum(axis=1)
             self.at_most(lengths, factor * sizes, "‖θ‖₁ must be at most l1_factor · c")
+        if (blocks := scale.blocks(jnp.asarray(points[0]))) is not None:
+            ws = np.concatenate([self.v, self.spikes])
+            levels = [
+                level(jnp.linalg.norm(_flat(ws)[:, indices], axis=2), weights)
+                for indices, weights in blocks
+            ]
+            bound = np.concatenate(levels, axis=1).max(axis=1)
+            self.at_most(_each(scale.dual, ws), bound, "`blocks` must bound the dual of c")
 
     def fenchel_young(self) -> None:
         def term(params: Array, z: Array) -> Any:

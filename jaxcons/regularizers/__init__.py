@@ -1,6 +1,6 @@
 """Regularizers `R`. Each is a callable pytree with a prox and the paper's scale `c`."""
 
-from jaxcons.regularizers.base import Norm, Regularizer
+from jaxcons.regularizers.base import Feature, Norm, Regularizer
 from jaxcons.regularizers.box import Box, NonNegative
 from jaxcons.regularizers.dirty import Dirty
 from jaxcons.regularizers.elastic_net import ElasticNet
@@ -23,6 +23,7 @@ from jaxcons.regularizers.norm_functions import (
 from jaxcons.regularizers.of_norm import OfNorm
 from jaxcons.regularizers.overlapping import OverlappingGroup
 from jaxcons.regularizers.separable import Separable
+from jaxcons.regularizers.splitting import Composite
 from jaxcons.regularizers.tikhonov import Tikhonov
 from jaxcons.regularizers.total_variation import TotalVariation
 from jaxcons.regularizers.trace import Trace
@@ -32,10 +33,12 @@ __all__ = [
     "L1",
     "L2",
     "Box",
+    "Composite",
     "Dirty",
     "ElasticNet",
     "Entropy",
     "Exponential",
+    "Feature",
     "Group",
     "Insensitive",
     "KSupport",

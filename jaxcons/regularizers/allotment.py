@@ -13,6 +13,7 @@ from jaxcons.arrays import inner, machine_eps, ratio
 from jaxcons.regularizers.base import Regularizer
 from jaxcons.regularizers.differences import Differences
 from jaxcons.regularizers.maps import LinearMap
+from jaxcons.regularizers.of_parts import OfSum
 
 
 class Share(NamedTuple):
@@ -66,7 +67,11 @@ def allot(z: Array, shares: list[Share]) -> tuple[list[Share], Array]:
     shares = list(shares)
     pulls = [share.pull() for share in shares]
     rest, sizes = z - sum(pulls), jnp.abs(z) + sum(jnp.abs(pull) for pull in pulls)
-    rooms = [penalized(share.term, share.weight, z).astype(z.dtype) for share in shares]
+    of_sums = {k: share.term for k, share in enumerate(shares) if isinstance(share.term, OfSum)}
+    rooms = [
+        penalized(share.term, share.weight * (k not in of_sums), z).astype(z.dtype)
+        for k, share in enumerate(shares)
+    ]
     constraints = [k for k, share in enumerate(shares) if share.term.constrained]
 
     def tied(values: Array) -> Array:
@@ -76,9 +81,14 @@ def allot(z: Array, shares: list[Share]) -> tuple[list[Share], Array]:
 
     def give(k: int, pull: Array) -> Array:
         before, shares[k] = shares[k], shares[k].taking(pull)
-        # A constraint on a sum of parts cannot carry every pull, so measure what it took.
-        return rest - (shares[k].pull() - before.pull() if k in constraints else pull)
+        # A term on a sum of parts cannot carry every pull, so measure what it took.
+        return rest - (shares[k].pull() - before.pull() if k in of_sums else pull)
 
+    # Such a term pulls all of a coordinate's parts alike, so it goes before those that do not.
+    for k, term in of_sums.items():
+        if not term.constrained:
+            sizes += jnp.abs(shares[k].dual).max() * penalized(term, shares[k].weight, z)
+            rest = give(k, term.relief(rest, ~jnp.stack(rooms).any(axis=0)))
     # A penalized coordinate bears its own rest.
     for k, room in enumerate(rooms):
         rest = give(k, room * rest)
@@ -106,7 +116,7 @@ def fenchel_young(params: Array, shares: list[Share], sound: Array) -> tuple[Arr
     total = jnp.zeros_like(shrink)
     for share, (own, term) in zip(shares, known, strict=True):
         # A term is convex in the shrinking factor, and at a factor of 0 is at most the penalty.
-        part, penalty = ratio(shrink, own), share.weight * share.g(share.image(params))
+        part, penalty = ratio(shrink, own), share.g.times(share.weight, share.image(params))
         rounding = 8 * machine_eps(params) * inner(jnp.abs(share.pull()), jnp.abs(params))
         total += part * term + (1 - part) * penalty + rounding
     return shrink, total

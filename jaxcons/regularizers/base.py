@@ -60,6 +60,7 @@ class Regularizer(Node, ABC):
     `R1 + R2` are regularizers too.
 
     >>> class NonNegative(jc.Regularizer):
+    ...     constrained = True
     ...     def __call__(self, params):
     ...         return jnp.where(jnp.all(params >= 0), 0.0, jnp.inf)
     ...     def prox(self, v, step):
@@ -77,6 +78,11 @@ class Regularizer(Node, ABC):
     @abstractmethod
     def prox(self, v: ArrayLike, step: ArrayLike) -> Array:
         """`argmin_θ ‖θ − v‖₂² / 2 + step R(θ)`."""
+
+    def times(self, lam: Array, params: Array) -> Array:
+        """`λ R(θ)`. An R that can overflow must make this 0 at λ = 0."""
+        value = self(params)
+        return jnp.where(self.constrained & (value == jnp.inf), value, lam * value)
 
     @property
     def scale(self) -> "Norm | None":
@@ -117,7 +123,7 @@ class Regularizer(Node, ABC):
 
     def feasible(self, params: Array) -> Array:
         """θ if R is finite there, and else a point nearby at which it is."""
-        return params
+        return self.prox(params, 0.0) if self.constrained else params
 
     def on_boundary(self, params: Array) -> Array:
         """A mask of the coordinates that cannot move both ways and keep R finite."""

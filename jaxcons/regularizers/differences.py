@@ -12,7 +12,7 @@ from jax import Array, lax
 from jaxcons.arrays import Numeric, as_numeric, varying_like
 from jaxcons.pytree import Node, static
 from jaxcons.regularizers.maps import LinearMap
-from jaxcons.requirements import Requirement, enforce
+from jaxcons.requirements import Requirement, enforce, refuse_traced
 
 
 class Differences(LinearMap, ABC):
@@ -73,13 +73,18 @@ class Graph(Differences, Node):
     @classmethod
     def of(cls, edges: Any) -> Self:
         """From pairs of indices."""
-        edges = np.asarray(as_numeric(edges if hasattr(edges, "shape") else list(edges), "edges"))
+        refuse_traced(edges, "edges")
+        listed = list(edges) if np.iterable(edges) and not hasattr(edges, "shape") else edges
+        edges = np.asarray(as_numeric(listed, "edges"))
         if edges.shape[1:] != (2,) or not edges.size or edges.dtype.kind not in "iu":
             raise ValueError("edges must be one or more pairs of integer indices, such as [(0, 1)]")
         must = "hold indices that are in range, from 0"
         enforce(Requirement("edges", must, edges, (edges >= 0) & (edges < 2**31 - 1)))
         edges = edges.astype(np.int32)
         return cls(edges, *_walk(edges), size=int(edges.max()) + 1)
+
+    def __repr__(self) -> str:
+        return f"Graph(edges of shape {np.shape(self.edges)})"
 
     def padded(self, shape: tuple[int, ...]) -> Self:
         """The graph on the rows of such a θ; those past the last edge stand alone."""

@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from jaxcons.arrays import as_float, inner, magnitude, ratio, root
 from jaxcons.pytree import static
 from jaxcons.regularizers.base import Feature, Norm, compiled
+from jaxcons.requirements import refuse_traced
 from jaxcons.roots import sign_change
 
 
@@ -26,6 +27,7 @@ class KSupport(Norm):
     k: int = static()
 
     def __init__(self, k: int) -> None:
+        refuse_traced(k, "k")
         number = np.asarray(k)
         if number.ndim or number.dtype.kind not in "iuf" or not (number >= 1 and number % 1 == 0):
             raise ValueError(f"k must be a whole number that is at least 1, not {k!r}")

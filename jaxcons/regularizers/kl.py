@@ -54,16 +54,20 @@ class KL(Regularizer):
     def prox(self, v: ArrayLike, step: ArrayLike) -> Array:
         v = as_float(v)
         prior, log_prior = self._prior(v), self._log_prior(v)
-        step = jnp.maximum(jnp.asarray(step, v.dtype), machine_eps(v) ** 2)
-        v -= jnp.max(v, where=prior > 0, initial=-jnp.inf)
+        step = jnp.asarray(step, v.dtype)
+        shares = ratio(step, step.max(), 1)  # Steps may differ between coordinates.
+        step = shares * jnp.maximum(step.max(), machine_eps(v) ** 2)
+        v -= shares * jnp.max(v / shares, where=prior > 0, initial=-jnp.inf)
 
         def entries(shift: Array) -> Array:
-            """The θ with `θ + step log(θ / prior) = v − shift`."""
-            target = jnp.where(prior > 0, (v - shift) / step + log_prior - jnp.log(step), 0)
+            """The θ with `θ + step log(θ / prior) = v − shift · shares`."""
+            target = jnp.where(
+                prior > 0, (v - shift * shares) / step + log_prior - jnp.log(step), 0
+            )
             return jnp.where(prior > 0, step * _wright_omega(target), 0)
 
         # At these two shifts every entry is above its prior, and below it.
-        low, high = jnp.min(v - prior), jnp.max(v - prior)
+        low, high = jnp.min((v - prior) / shares), jnp.max((v - prior) / shares)
         return self.feasible(entries(sign_change(lambda s: 1 - entries(s).sum(), low, high)))
 
     @property

@@ -10,7 +10,7 @@ from jaxcons.accelerated import Curvature, accelerate
 from jaxcons.arrays import as_float, inner, machine_eps, ratio, varying_like
 from jaxcons.regularizers.base import Lift, compiled
 from jaxcons.regularizers.overlapping import OnCopies
-from jaxcons.regularizers.splitting import THOROUGH
+from jaxcons.regularizers.splitting import THOROUGH, rounding_of_a_step
 
 _STEPS_BETWEEN_CHECKS, _MAX_CHECKS = 25, 2000
 
@@ -100,15 +100,18 @@ def prox_by_parts(lift: Lift, v: Array, step: ArrayLike, tol: ArrayLike) -> Arra
     """The prox of a lifted regularizer: a regression of v on the copies of its coordinates."""
     on_parts, copies, _ = lift
     step, start = jnp.asarray(step, v.dtype), jnp.zeros_like(copies(v))
+    memory = on_parts.blank_memory(start)
+    # Where the parts' prox itself iterates, a step is dearer, and rounded more.
+    effort, blur = (THOROUGH, 1) if memory is None else (THOROUGH._replace(max_steps=2000), 1000)
     parts = accelerate(
         lambda parts: copies(copies.transpose(parts) - v),
         lambda parts, rate, *rest: on_parts.warm_prox(parts, rate * step, *rest),
         start,
         -copies(v),
         copies.curvature().astype(v.dtype),
-        THOROUGH._replace(reduction=jnp.asarray(tol, v.dtype)),
+        effort._replace(reduction=jnp.asarray(tol, v.dtype)),
         curvature=Curvature.CONSTANT,
-        memory=on_parts.blank_memory(start),
-        noise=(16 * machine_eps(v)) ** 2 * inner(v, v),
+        memory=memory,
+        noise=blur * rounding_of_a_step(v, on_parts.feasible(start)),
     ).params
     return copies.transpose(parts)

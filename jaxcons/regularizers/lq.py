@@ -41,6 +41,9 @@ class Lq(Regularizer):
         q, largest = jnp.asarray(self.q, params.dtype), jnp.abs(params).max()
         return largest * _powers(_powers(ratio(jnp.abs(params), largest), q).sum(), 1 / q)
 
+    def times(self, lam: Array, params: Array) -> Array:
+        return jnp.where(lam == 0, 0, lam * self(params))
+
     @compiled
     def prox(self, v: ArrayLike, step: ArrayLike) -> Array:
         # The minimum keeps the k largest entries of v, for some k.

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcons.arrays import Numeric, as_scalar, machine_eps
+from jaxcons.arrays import Numeric, as_scalar, is_traced, machine_eps
 from jaxcons.pytree import Node, static
 from jaxcons.requirements import Requirement, enforce, nonnegative
 from jaxcons.roots import bracket
@@ -36,17 +36,23 @@ class NormFunction(Node, ABC):
 
     def slope(self, z: Array) -> Array:
         """`r′(z)`, from the right at 0."""
-        least = jnp.finfo(z.dtype).tiny
-        return jnp.vectorize(jax.grad(self))(jnp.maximum(z, least)) * jnp.ones_like(z)
+        slope = jnp.vectorize(jax.grad(self))(jnp.maximum(z, jnp.finfo(z.dtype).tiny))
+        return jnp.where((z == 0) & (jnp.abs(slope) < machine_eps(z) ** 2), 0, slope)
 
     def requirements(self) -> Iterator[Requirement]:
         """The conditions on r, as far as a grid of z can show them."""
         z = jnp.asarray(_PROBES)
-        slopes, least = self.slope(z), self(z[0])
-        yield nonnegative("r(0)", least)
+        slopes, values = self.slope(z), jax.vmap(self)(z)
+        yield nonnegative("r(0)", values[0])
         yield Requirement("r", "be nondecreasing", "of negative slope", slopes[0] >= 0)
-        sags = jnp.any(slopes[1:] < slopes[:-1] * (1 - 100 * machine_eps(z)))
-        yield Requirement("r", "be convex", "of falling slope", ~sags)
+        # Each chord lies between the slopes at its ends. That also rules out a jump.
+        rises, runs = jnp.diff(values), jnp.diff(z)
+        rounding = 100 * machine_eps(z) * (1 + values[1:] + slopes[1:] * z[1:])
+        bent = (rises < slopes[:-1] * runs - rounding) | (rises > slopes[1:] * runs + rounding)
+        where = np.char.mod("not so near z = %.2g", _PROBES[1:])
+        yield Requirement(
+            "r", "be convex", where[0] if is_traced(bent) else where[np.argmax(bent)], ~bent.any()
+        )
 
     @property
     def kappa(self) -> Array | float:

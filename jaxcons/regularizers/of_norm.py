@@ -43,6 +43,9 @@ class OfNorm(Regularizer):
     def __call__(self, params: ArrayLike) -> Array:
         return self.r(self.norm(params))
 
+    def times(self, lam: Array, params: Array) -> Array:
+        return jnp.where(lam == 0, 0, lam * self(params))
+
     @compiled
     def prox(self, v: ArrayLike, step: ArrayLike) -> Array:
         # It is the norm's own prox, at the step μ that equals `step r′(‖θ‖)` where θ lands.
@@ -92,7 +95,7 @@ class OfNorm(Regularizer):
         # The conjugate is `λ r*(‖z‖_* / λ)`.
         size, wanted = self.norm(params), level(self.norm.dual(z), lam)
         slope, conjugate, rounding = self.r.conjugate(wanted, size)
-        shrink, penalty = ratio(slope, wanted, 1), lam * self.r(size)
+        shrink, penalty = ratio(slope, wanted, 1), self.times(lam, params)
         conjugate = jnp.where(lam > 0, lam * (conjugate + rounding), 0)
         term = jnp.maximum(penalty + conjugate - shrink * inner(z, params), 0)
         return shrink, term + 4 * machine_eps(z) * penalty

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcons.arrays import as_float
+from jaxcons.arrays import as_float, distinct_values, machine_eps, ratio
 from jaxcons.regularizers.base import Feature, Regularizer
 from jaxcons.regularizers.maps import Copies, LinearMap, OfParts
 from jaxcons.regularizers.separable import Separable
@@ -20,10 +20,10 @@ def of_parts(term: Regularizer, copies: Copies) -> Regularizer:
     # The best parts share the signs of θ, so a term that reads only signs can act on each.
     if isinstance(term, Separable) and Feature.SIGNS in term.reads:
         return term.restrict(jnp.asarray(copies.members))
-    return _OfSum(term, copies)
+    return OfSum(term, copies)
 
 
-class _OfSum(Regularizer):
+class OfSum(Regularizer):
     """`R(Cᵀφ)`."""
 
     term: Regularizer
@@ -35,11 +35,15 @@ class _OfSum(Regularizer):
     def __call__(self, params: ArrayLike) -> Array:
         return self.term(self._total(as_float(params)))
 
+    def times(self, lam: Array, params: Array) -> Array:
+        return self.term.times(lam, self._total(params))
+
     def prox(self, v: ArrayLike, step: ArrayLike) -> Array:
         # Only asked of a constraint, whose prox takes a step per coordinate.
         v = as_float(v)
         total, counts = self.copies.transpose(v), self.copies.transpose(jnp.ones_like(v))
-        return v + self.copies.spread(self.term.prox(total, step * counts) - total)
+        steps = jnp.maximum(jnp.asarray(step, v.dtype), machine_eps(v) ** 2) * counts
+        return v + self.copies.spread(self.term.prox(total, steps) - total)
 
     def pieces(self, params: Array) -> list[Regularizer]:
         return [self._replace(term=t) for t in self.term.pieces(self.copies.transpose(params))]
@@ -52,9 +56,22 @@ class _OfSum(Regularizer):
         g, linear = self.term.composition(self.copies.transpose(params))
         return g, OfParts(linear, self.copies)
 
-    def free(self, params: Array) -> Array:
-        # It holds back no part by itself, since the others can make up for it.
-        return jnp.ones(params.shape, bool)
+    def free(self, params: Array) -> Array | None:
+        total = self.copies.transpose(params)
+        free = self.term.free(total)
+        if free is None:
+            return None
+        # A coordinate that is tied to others is held by them.
+        probe = distinct_values(total)
+        return self.copies(free & (self.term.tied(probe) == probe))
+
+    def relief(self, pull: Array, loose: Array) -> Array:
+        """A pull that R can bear, and that equals `pull` on the parts that are `loose`."""
+        counts = self.copies.transpose(loose.astype(pull.dtype))
+        wanted = ratio(self.copies.transpose(loose * pull), counts)
+        # If R sees only differences, the coordinates with no loose part must pull the other way.
+        others = (counts == 0).astype(pull.dtype)
+        return self.copies(wanted - others * ratio(self.term.tied(wanted), self.term.tied(others)))
 
     @property
     def constrained(self) -> bool:

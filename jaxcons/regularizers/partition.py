@@ -12,6 +12,7 @@ from jax import Array
 from jaxcons.arrays import Numeric
 from jaxcons.pytree import Node, static
 from jaxcons.regularizers.maps import check_cover
+from jaxcons.requirements import refuse_traced
 
 
 class Partition(Node):
@@ -24,6 +25,9 @@ class Partition(Node):
     def of(cls, labels: np.ndarray) -> Self:
         """From labels that use each of 0, 1, ..., M − 1."""
         return cls(labels, tuple(sorted(Counter(np.bincount(labels).tolist()).items())))
+
+    def __repr__(self) -> str:
+        return "rows" if self.labels is None else f"{sum(n for _, n in self.sizes)} groups"
 
     def count(self, like: Array) -> int:
         """The number of groups."""
@@ -82,6 +86,7 @@ class Partition(Node):
 
 def flatten(groups: Iterable[Iterable[int]]) -> tuple[np.ndarray, np.ndarray]:
     """All the indices in turn and the group of each, once the groups are known to leave no hole."""
+    refuse_traced(groups, "groups")
     listed = groups if np.iterable(groups) else []
     members = [np.array(list(group) if np.iterable(group) else []) for group in listed]
     if not members or any(m.ndim != 1 or m.size == 0 or m.dtype.kind not in "iu" for m in members):

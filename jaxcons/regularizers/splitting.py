@@ -36,8 +36,7 @@ def exact_chain(
     """The terms whose proxes, in this order, make the prox of their sum; and the other terms."""
     chain: list[Summand] = []
     others = []
-    # A constraint must be in the chain, to be met exactly. Cheap terms should be.
-    for new in sorted(summands, key=lambda s: (not s.term.constrained, not s.term.keeps)):
+    for new in sorted(summands, key=_claim_on_the_chain, reverse=True):
         places = (
             place
             for place in range(len(chain) + 1)
@@ -49,6 +48,13 @@ def exact_chain(
         else:
             chain.insert(place, new)
     return chain, others
+
+
+def _claim_on_the_chain(summand: Summand) -> tuple[bool, ...]:
+    # Only the chain meets a constraint exactly, and a term that declares nothing may hide one.
+    term = summand.term
+    silent = not (term.reads or term.keeps or isinstance(term, Norm))
+    return term.constrained, silent, bool(term.keeps)
 
 
 class _Landing(NamedTuple):
@@ -124,7 +130,7 @@ class Splitting:
             effort,
             curvature=Curvature.BOUNDED if self.chain else Curvature.CONSTANT,
             memory=jnp.ones_like(start),
-            noise=(16 * machine_eps(v)) ** 2 * inner(v, v),
+            noise=rounding_of_a_step(v, land(start).params),
         )
         landing = land(end.params)
         params = landing.params
@@ -258,6 +264,11 @@ class CompositeNorm(Composite, Norm):
     def dual(self, w: ArrayLike) -> Array:
         """An upper bound on the dual norm, and usually right to six digits in float64."""
         return self.zero_level(as_float(w))
+
+
+def rounding_of_a_step(v: Array, landed: Array) -> Array:
+    """The squared length below which a step from v, by way of a prox, is rounding."""
+    return (16 * machine_eps(v)) ** 2 * jnp.maximum(inner(v, v), inner(landed, landed))
 
 
 def natural_step(params: Array, z: Array) -> Array:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcons.arrays import as_float, level
+from jaxcons.arrays import as_float, is_traced, level
 from jaxcons.regularizers.allotment import penalized
 from jaxcons.regularizers.base import Blocks, Feature, Lift, Norm, Regularizer, Summand, compiled
 from jaxcons.regularizers.box import Box
@@ -18,6 +18,7 @@ from jaxcons.regularizers.lq import local_prox
 from jaxcons.regularizers.of_parts import of_parts
 from jaxcons.regularizers.separable import Separable
 from jaxcons.regularizers.splitting import Composite, CompositeNorm, exact_chain
+from jaxcons.regularizers.total_variation import TotalVariation
 from jaxcons.requirements import Requirement, nonnegative
 from jaxcons.roots import sign_change
 
@@ -31,6 +32,17 @@ def add(*summands: Summand) -> "Sum":
     if len(boxes) > 1:
         box = functools.reduce(operator.and_, boxes)
         summands = (*(s for s in summands if not isinstance(s.term, Box)), *box.summands())
+    # Two graphs leave fewer coordinates free than either shows, so they too become one.
+    graphs = [
+        s
+        for s in summands
+        if isinstance(s.term, TotalVariation)
+        and s.term.has_known_edges
+        and (is_traced(s.coefficient) or s.coefficient > 0)
+    ]
+    if len(graphs) > 1:
+        union = TotalVariation.union(graphs)
+        summands = (*(s for s in summands if not any(s is g for g in graphs)), *union.summands())
     terms = [term for _, term in summands]
     if len(constraints := [type(term).__name__ for term in terms if term.constrained]) > 1:
         raise ValueError(f"{' and '.join(constraints)} each confine θ; a sum can hold only one")
@@ -68,8 +80,11 @@ class Sum(Composite):
 
     def __call__(self, params: ArrayLike) -> Array:
         params = as_float(params)
-        values = [(jnp.asarray(a, params.dtype), term(params)) for a, term in self.terms]
-        return sum(jnp.where(value == jnp.inf, value, a * value) for a, value in values)  # type: ignore[return-value]
+        return self.times(jnp.ones((), params.dtype), params)
+
+    def times(self, lam: Array, params: Array) -> Array:
+        values = [term.times(lam * jnp.asarray(a, lam.dtype), params) for a, term in self.terms]
+        return functools.reduce(operator.add, values)
 
     @compiled
     def prox(self, v: ArrayLike, step: ArrayLike, tol: ArrayLike = 0.0) -> Array:

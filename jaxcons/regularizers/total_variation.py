@@ -3,13 +3,14 @@
 import functools
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcons.arrays import Numeric, as_float, as_parameter
+from jaxcons.arrays import Numeric, as_float, as_parameter, is_traced
 from jaxcons.pytree import static
 from jaxcons.regularizers.base import Feature, Regularizer
 from jaxcons.regularizers.chain import chain_prox
@@ -48,6 +49,23 @@ class TotalVariation(CompositeNorm):
                 raise ValueError(f"weights of shape {weights.shape} must come with as many edges")
         self._assign(graph=graph, weights=weights)
         enforce(*self.requirements())
+
+    @property
+    def has_known_edges(self) -> bool:
+        """Whether edges were given, and are not traced."""
+        return self.graph is not None and not is_traced(self.graph)
+
+    @classmethod
+    def union(cls, summands: list[Any]) -> Self:
+        """A sum of multiples of regularizers with known edges, as one weighted graph."""
+        module = jnp if is_traced(summands) else np
+        weights = [
+            a * (np.ones(len(term.graph.edges)) if term.weights is None else term.weights)
+            for a, term in summands
+        ]
+        return cls(
+            np.concatenate([t.graph.edges for _, t in summands]), module.concatenate(weights)
+        )
 
     def requirements(self) -> Iterator[Requirement]:
         if self.weights is not None:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcons.accelerated import Effort, Proposal
-from jaxcons.arrays import inner, ratio, root, varying_like
+from jaxcons.arrays import distinct_values, inner, ratio, root, varying_like
 from jaxcons.control import select
 from jaxcons.losses.base import Point
 from jaxcons.solvers.conjugate_gradient import conjugate_gradient
@@ -64,7 +64,7 @@ def admm_step(
     ignored = partial(problem.ignored, params=point.params, lam=lam)
     aim, damping = pair.subgradient - ignored(pair.subgradient), natural * metric
     # R's curvature is taken to be the damping, except along the directions that R ignores.
-    probe = jnp.sqrt(jnp.arange(1, aim.size + 1, dtype=aim.dtype)).reshape(aim.shape)
+    probe = distinct_values(aim)
     undamped = ignored(probe) == probe
     direction, steps = newton_direction(
         problem,

@@ -70,7 +70,7 @@ def _gaps(
     loss_term = problem.duality.fenchel_young(point, dual, shrink)
     charge = inner(jnp.abs(z + dual.gradient) + dual.rounding, reach)
     # u = 0 is always feasible, and says only that the deviance and the penalty are not negative.
-    crude = problem.duality.fenchel_young(point, dual, 0.0) + lam * regularizer(params)
+    crude = problem.duality.fenchel_young(point, dual, 0.0) + regularizer.times(lam, params)
     eps = machine_eps(crude)
     gap = jnp.fmin(loss_term + penalty_term + charge, crude)
     gap, crude = (x * (1 + 64 * eps) + eps * problem.null_deviance for x in (gap, crude))

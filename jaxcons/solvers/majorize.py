@@ -42,7 +42,7 @@ def majorize_minimize(
     """`minimize` for `regularizer`, given a `problem` that holds one of its convex models."""
 
     def objective(point: Point) -> Array:
-        return point.value + lam * regularizer(point.params)
+        return point.value + regularizer.times(lam, point.params)
 
     def advance(state: _State) -> _State:
         point, spent = state.progress.point, state.progress.steps

@@ -38,7 +38,7 @@ class Problem(Node):
 
     def objective(self, point: Point, lam: Array) -> Array:
         """`L_n + λR`, less a constant."""
-        return point.value + lam * self.regularizer(point.params)
+        return point.value + self.regularizer.times(lam, point.params)
 
     def hessian(self, point: Point) -> Hessian:
         return self.null_hessian if self.loss.quadratic else self.loss.hessian(point)

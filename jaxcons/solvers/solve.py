@@ -182,7 +182,7 @@ def _solve_each(
         run = minimize if regularizer.convex else partial(majorize_minimize, regularizer)
         end = run(problem, step, *start, lam, tol, max_steps, valid)
         params, intercept = (jnp.where(valid, x, jnp.nan) for x in end.point[:2])
-        value = loss.value_at(end.point) + lam * regularizer(end.point.params)
+        value = loss.value_at(end.point) + regularizer.times(lam, end.point.params)
         solution = Solution(
             params, intercept, lam, value, end.gap, end.residual, end.status, end.steps
         )
@@ -193,7 +193,7 @@ def _solve_each(
     if init is not None:
         given = loss.evaluate(regularizer.feasible(init.astype(dtype)))
         # A start that is worse than none may sit where the loss is flat or overflows.
-        costs = [at.value + lams.max() * regularizer(at.params) for at in (given, first)]
+        costs = [at.value + regularizer.times(lams.max(), at.params) for at in (given, first)]
         first = select((costs[0] <= costs[1]) | (max_steps == 0), given, first)
     sound &= jnp.isfinite(first.value)
     start = first, problem.regularizer.blank_memory(origin)

@@ -85,8 +85,8 @@ def scale_of(regularizer: Regularizer, loss: Loss) -> Norm:
     free = regularizer.scale.free(loss.start())
     if free is not None and not is_traced(free) and np.any(free):
         raise ValueError(
-            "the regularizer has a weight of 0, and nothing then bounds the deviation along "
-            "the unpenalized coordinates (Assumption B fails)"
+            "the scale c has a weight of 0, so it does not bound the deviation along those "
+            "coordinates. A sum takes c from its first term: put one that has no such weight first"
         )
     return regularizer.scale
 

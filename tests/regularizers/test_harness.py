@@ -153,6 +153,6 @@ def test_fenchel_young_term_is_exact(name):
 
 def test_every_public_regularizer_is_in_the_catalogue():
     covered = {type(term) for case in CASES.values() for _, term in case.regularizer.summands()}
-    covered |= {reg.Lq, reg.ElasticNet, reg.Regularizer, reg.Norm, reg.Separable}
+    covered |= {reg.Lq, reg.ElasticNet, reg.Regularizer, reg.Norm, reg.Separable, reg.Composite}
     public = [getattr(reg, name) for name in reg.__all__]
     assert {kind for kind in public if issubclass(kind, reg.Regularizer)} <= covered

@@ -2,6 +2,7 @@
 
 import itertools
 
+import cvxpy as cp
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,8 +13,8 @@ import jaxcons as jc
 from jaxcons import losses
 from jaxcons import regularizers as reg
 from jaxcons.regularizers.chain import by_cutting, by_sweep
-from tests.catalogue import GROUPS, PRIOR, WINDOWS
-from tests.reference import regression
+from tests.catalogue import GROUPS, PRIOR, WINDOWS, divergence, latent
+from tests.reference import least, regression
 
 RNG = np.random.default_rng(0)
 V, LOSS = RNG.standard_normal(12), losses.GLM(*regression(30, 12))
@@ -76,14 +77,14 @@ def test_graph_on_the_rows_of_a_matrix():
 
 
 def test_parts_add_up_and_attain_the_value():
-    matrix, dirty, latent = V.reshape(3, 4), reg.Dirty(2.5), reg.LatentGroup(WINDOWS)
+    matrix, dirty, norm = V.reshape(3, 4), reg.Dirty(2.5), reg.LatentGroup(WINDOWS)
     sparse, shared = dirty.parts(matrix)
     assert_allclose(sparse + shared, matrix)
     assert_allclose(np.abs(sparse).sum() + 2.5 * np.abs(shared).max(axis=1).sum(), dirty(matrix))
-    parts = np.asarray(latent.parts(V))
+    parts = np.asarray(norm.parts(V))
     assert_allclose(np.bincount(np.concatenate(WINDOWS), parts), V)
     pieces = np.split(parts, np.cumsum([len(g) for g in WINDOWS])[:-1])
-    assert_allclose(sum(map(np.linalg.norm, pieces)), latent(V))
+    assert_allclose(sum(map(np.linalg.norm, pieces)), norm(V))
 
 
 @pytest.mark.parametrize("q", [0.2, 0.5, 0.9])
@@ -133,6 +134,24 @@ def test_the_scale_of_kl_has_the_right_dual():
     assert_allclose(scale.dual(w), np.max(np.abs(points @ w) / (divergences + 1)), rtol=1e-6)
 
 
+def test_latent_groups_on_the_simplex():
+    theta = cp.Variable(12)
+    least(cp.sum_squares(theta - V) / 0.6 + latent()(theta) + divergence(theta))
+    assert_allclose((reg.LatentGroup(WINDOWS) + reg.KL(PRIOR)).prox(V, 0.3), theta.value, atol=1e-5)
+
+
+def test_a_batch_of_root_searches_loses_no_root():
+    # For r(z) = z², the norm's prox is taken at a step of twice the norm where it lands.
+    square, v = reg.OfNorm(reg.Linf(), lambda z: z**2), RNG.standard_normal((2000, 12))
+    landed = jax.jit(jax.vmap(square.prox, (0, None)))(v, 0.7)
+    assert_allclose(np.abs(v - landed).sum(axis=1), 1.4 * np.abs(landed).max(axis=1))
+
+
+def test_two_graphs_merge():
+    first, second = reg.TotalVariation([(0, 1)]), reg.TotalVariation([(1, 2)], [4])
+    assert_allclose((2 * first + 0.5 * second).dual([-2.0, -1.0, 3.0]), 1.5)
+
+
 def test_two_boxes_intersect():
     assert_allclose((reg.NonNegative() + reg.Box(-1, 0.5)).prox(V, 1.0), np.clip(V, 0, 0.5))
 
@@ -147,10 +166,18 @@ class Broken(jc.Norm):
         return reg.L1().prox(v, step * (1.01 if self.fault == "prox" else 1))
 
     def dual(self, w):
+        w = w[:-1] if self.fault == "blind" else w
         return reg.L1().dual(w) * {"high": 1.01, "low": 0.99}.get(self.fault, 1)
 
     def l1_factor(self, params):
-        return 0.99 if self.fault == "factor" else super().l1_factor(params)
+        return {"factor": 0.99, "blocks": 1}.get(self.fault) or super().l1_factor(params)
+
+    def blocks(self, params):
+        return (1.01 * reg.L1()).blocks(params) if self.fault == "blocks" else None
+
+    @property
+    def keeps(self):
+        return reg.Feature.DIRECTION if self.fault == "keeps" else reg.Feature.SIGNS
 
     @property
     def scale(self):
@@ -163,11 +190,14 @@ class Broken(jc.Norm):
         ("prox", "prox must minimize"),
         ("high", "Moreau"),
         ("low", "at most dual"),
+        ("blind", "at most dual"),
+        ("blocks", "`blocks` must bound"),
+        ("keeps", "keep the direction"),
         ("factor", "l1_factor"),
         ("scale", "Assumption B"),
     ],
 )
-def test_the_check_finds_an_error_of_one_percent(fault, claim):
+def test_the_check_finds_a_small_error(fault, claim):
     with pytest.raises(AssertionError, match=claim):
         jc.testing.check_regularizer(Broken(fault))
 
@@ -220,6 +250,9 @@ def fit(regularizer, tasks=()):
         (lambda: reg.OfNorm(reg.L1(), reg.Logistic), "r must be a function"),
         (lambda: reg.OfNorm(reg.L1(), lambda z: z + jnp.sqrt(z)), "r must be convex"),
         (lambda: reg.OfNorm(reg.L1(), lambda z: (z - 1) ** 2), "r must be nondecreasing"),
+        (lambda: reg.OfNorm(reg.L1(), lambda z: jnp.where(z < 1, z * z / 2, z)), "convex.*z = 1"),
+        (lambda: jax.jit(reg.KSupport)(2), "k cannot be traced"),
+        (lambda: reg.TotalVariation(5), "pairs of integer indices"),
         (lambda: -1 * reg.L1(), "factor of a regularizer must be finite and non-negative"),
         (lambda: reg.Box([0, 2], 1), r"\(upper - lower\)\[1\] is -1"),
         (lambda: reg.NonNegative() + reg.Box(-2, -1), "must not be negative"),

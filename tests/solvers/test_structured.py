@@ -15,7 +15,7 @@ from sklearn.linear_model import Lasso, MultiTaskLasso
 import jaxcons as jc
 from jaxcons import families, losses, populations
 from jaxcons import regularizers as reg
-from tests.catalogue import CASES, WINDOWS
+from tests.catalogue import CASES, ONE_FREE, WINDOWS, latent
 from tests.reference import Model, regression, responses
 
 pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
@@ -54,10 +54,10 @@ class TestWorkingSets:
         expected = Model(X[:, columns], y).minimize(
             lambda t: cp.sum(cp.norm(cp.reshape(t, (-1, 6), "C"), axis=1)), 0.2
         )
-        loss, latent = Model(X, y).loss(), reg.LatentGroup(groups)
-        path = jc.solve_path(loss, latent, [0.2, 0.5])
+        loss, norm = Model(X, y).loss(), reg.LatentGroup(groups)
+        path = jc.solve_path(loss, norm, [0.2, 0.5])
         assert_allclose(path.params[0], np.bincount(columns, expected[0]), atol=1e-5)
-        assert jc.solve(loss, latent, 0.2, init=path.params[0], max_steps=0, tol=1e-5).converged
+        assert jc.solve(loss, norm, 0.2, init=path.params[0], max_steps=0, tol=1e-5).converged
 
 
 class TestNonconvex:
@@ -99,6 +99,32 @@ def test_non_negative_least_squares_and_a_constraint_at_no_penalty():
     X, y = regression()
     for regularizer, lam in [(reg.NonNegative(), 1), (reg.L1() + reg.NonNegative(), 0)]:
         assert_allclose(jc.solve(losses.GLM(X, y), regularizer, lam).params, nnls(X, y)[0], 0, 1e-9)
+
+
+def test_a_penalty_that_overflows_is_still_nothing_at_lambda_zero():
+    exponential = reg.OfNorm(reg.L1(), reg.Exponential())
+    assert_allclose(jc.solve(losses.GLM([[1.0]], [1000.0]), exponential, 0).params, 1000)
+
+
+def test_a_constraint_of_ones_own_in_a_sum():
+    class Positive(jc.Regularizer):
+        def __call__(self, params):
+            return jax.numpy.where((params >= 0).all(), 0.0, np.inf)
+
+        def prox(self, v, step):
+            return v.clip(min=0)
+
+    X, y = regression()
+    fit = jc.solve(losses.GLM(X, y), reg.L1() + Positive(), 0.05)
+    peer = Lasso(0.05, positive=True, fit_intercept=False, tol=1e-14).fit(X, y)
+    assert_allclose(fit.params, peer.coef_, atol=1e-7)
+
+
+def test_a_free_latent_group_that_another_term_holds():
+    model = Model(*regression(50, 12))
+    fit = jc.solve(model.loss(), reg.LatentGroup(WINDOWS, 2, ONE_FREE) + reg.TotalVariation(), 0.1)
+    minimum = model.minimize(lambda t: latent(2, ONE_FREE)(t) + cp.tv(t), 0.1)[2]
+    assert_allclose(fit.objective, minimum, atol=1e-8)
 
 
 def test_a_bound_mends_separation_only_if_it_is_in_the_way():
