@@ -28,3 +28,11 @@ def _forget_compiled_programs():
     # Each holds many memory maps, and a process may have only so many.
     yield
     jax.clear_caches()
+
+
+@pytest.fixture(scope="module")
+def quick_compile():
+    """For a module of many small programs, whose time goes into optimizing machine code."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)

@@ -15,7 +15,10 @@ from jaxcons import regularizers as reg
 from tests.catalogue import CASES, P
 from tests.reference import FAMILIES, Model, least, responses
 
-pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:Solution may be inaccurate"),
+    pytest.mark.usefixtures("quick_compile"),
+]
 every = pytest.mark.parametrize("name", CASES)
 NORMS = [name for name, case in CASES.items() if isinstance(case.regularizer, jc.Norm)]
 # cvxpy meets its constraints, and so its minimum, only this well.

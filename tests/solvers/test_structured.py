@@ -18,7 +18,10 @@ from jaxcons import regularizers as reg
 from tests.catalogue import CASES, ONE_FREE, WINDOWS, latent
 from tests.reference import Model, regression, responses
 
-pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:Solution may be inaccurate"),
+    pytest.mark.usefixtures("quick_compile"),
+]
 
 
 def tasks(n, p, family="gaussian"):

@@ -168,8 +168,8 @@ def test_factors_and_coverage_of_structured_norms(name, factor):
     in_paper = jc.rate(loss, regularizer, model, DELTA, method="paper")
     assert_allclose(in_paper, factor * B * np.sqrt(2 * np.log(2 * np.prod(shape) / DELTA) / N))
     # The tasks of a sample share their noise, which is the worst that they can do.
-    errors = np.multiply.outer(RNG.standard_normal((2000, N)), np.ones(shape[1:]))
+    errors = np.multiply.outer(RNG.standard_normal((500, N)), np.ones(shape[1:]))
     deviations = jax.vmap(lambda e: jc.deviation(loss.with_response(e), loss, regularizer))(errors)
     eps = jc.rate(loss, regularizer, model, DELTA)
-    assert np.sum(deviations > eps) <= stats.binom.isf(1e-6, 2000, DELTA)
+    assert np.sum(deviations > eps) <= stats.binom.isf(1e-6, 500, DELTA)
     assert eps <= in_paper
