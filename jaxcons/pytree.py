@@ -30,16 +30,23 @@ class Node:
         leaves = [field.name for field in fields if not field.metadata.get("static")]
         statics = [field.name for field in fields if field.metadata.get("static")]
 
+        def flatten_with_keys(node: Node) -> tuple[list[Any], tuple[Any, ...]]:
+            children, structure = flatten(node)
+            return list(
+                zip(map(jax.tree_util.GetAttrKey, leaves), children, strict=True)
+            ), structure
+
         def flatten(node: Node) -> tuple[list[Any], tuple[Any, ...]]:
-            children = [(jax.tree_util.GetAttrKey(name), getattr(node, name)) for name in leaves]
-            return children, tuple(getattr(node, name) for name in statics)
+            return [getattr(node, name) for name in leaves], tuple(
+                getattr(node, name) for name in statics
+            )
 
         def unflatten(structure: tuple[Any, ...], children: Iterable[Any]) -> Node:
             node = object.__new__(cls)
             vars(node).update(zip(leaves + statics, (*children, *structure), strict=True))
             return node
 
-        jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
+        jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
 
     def _assign(self, **fields: Any) -> None:
         """Set fields from inside a constructor."""

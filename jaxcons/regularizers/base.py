@@ -133,11 +133,11 @@ class Regularizer(Node, ABC):
 
     def tangent(self, params: Array) -> "Regularizer":
         """R's directional derivative at a θ whose penalized part is zero."""
-        return self
+        raise ValueError(f"{type(self).__name__} declares no `tangent`, so no lambda_max")
 
     def zero_level(self, z: Array) -> Array:
         """The least λ for which z is a subgradient of `λR` at 0."""
-        raise ValueError(f"{type(self).__name__} declares no `zero_level`, so no lambda_max")
+        return self.tangent(jnp.zeros_like(z)).zero_level(z)
 
     def fenchel_young(self, params: Array, z: Array, lam: Array) -> tuple[Array, Array] | None:
         """The regularizer's half of a duality gap, or None if its conjugate is unknown.
@@ -291,6 +291,9 @@ class Norm(Regularizer):
                 lambda j: self.dual((places == j).astype(params.dtype)), places.ravel()
             ).sum()
         return jnp.array([(b.indices.shape[1] ** 0.5 / b.weights).max() for b in blocks]).max()
+
+    def tangent(self, params: Array) -> Regularizer:
+        return self
 
     def zero_level(self, z: Array) -> Array:
         return self.dual(z)

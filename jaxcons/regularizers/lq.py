@@ -67,9 +67,6 @@ class Lq(Regularizer):
         # Not the derivative, but it has the same subgradients at zero.
         return L1()
 
-    def zero_level(self, z: Array) -> Array:
-        return L1().dual(z)
-
     @property
     def convex(self) -> bool:
         return False

@@ -84,9 +84,6 @@ class OfNorm(Regularizer):
     def tangent(self, params: Array) -> Regularizer:
         return self.norm * self.r.slope(jnp.zeros((), params.dtype))
 
-    def zero_level(self, z: Array) -> Array:
-        return self.tangent(z).zero_level(z)
-
     def lifted(self) -> Lift | None:
         lift = self.norm.lifted()
         return lift and lift._replace(on_parts=self._replace(norm=lift.on_parts))

@@ -145,7 +145,9 @@ class Splitting:
             params = term.feasible(params)
         return _Landing(params, jnp.where(step > 0, ratio(end.params, step), memory), landing.pulls)
 
-    def shares(self, params: Array, z: Array, lam: Array, landing: _Landing, t: Array) -> Any:
+    def shares(
+        self, params: Array, z: Array, lam: Array, landing: _Landing, t: Array
+    ) -> tuple[list[Share], Array]:
         """z, shared out among the terms as a prox with step `t λ` suggests."""
         shares = [
             Share.of(term, lam * a, params).taking(pull / t)
@@ -189,10 +191,8 @@ class Composite(Regularizer):
     def prox(self, v: ArrayLike, step: ArrayLike, tol: ArrayLike = 0.0) -> Array:
         """The prox. If it iterates, it stops once its steps have shortened by the factor `tol`."""
         v = as_float(v)
-        splitting, effort = (
-            Splitting(self, v),
-            THOROUGH._replace(reduction=jnp.asarray(tol, v.dtype)),
-        )
+        splitting = Splitting(self, v)
+        effort = THOROUGH._replace(reduction=jnp.asarray(tol, v.dtype))
         return splitting.prox(v, jnp.asarray(step, v.dtype), splitting.blank_memory(), effort)[0]
 
     def blank_memory(self, params: Array) -> Array | None:

@@ -193,7 +193,8 @@ class SeparableSum(Sum, Separable):
         return one_size and all(term.smooth_on_face for _, term in kinked)
 
     def block_levels(self, z: Array) -> Array:
-        z = self.tangent(jnp.zeros_like(z)).feasible(z)
+        for _, term in self.terms:
+            z = term.tangent(jnp.zeros_like(z)).feasible(z) if term.constrained else z
         *first, (a, last) = terms = [(jnp.asarray(a, z.dtype), t) for a, t in self._kinked()]
 
         def needed(lam: Array) -> Array:

@@ -39,8 +39,10 @@ def _level(loss: Loss, regularizer: Regularizer, params: Array) -> Array:
     """The least λ that holds the fit at θ, which is zero but for what R ignores."""
     start, pull = regularizer.feasible(loss.start()), -loss.evaluate(params).gradient
     pull -= Problem.build(loss, regularizer).ignored(pull, params, jnp.ones(()))
-    level = regularizer.tangent(params).zero_level(pull)
-    if regularizer.constrained:
+    if not regularizer.constrained:
+        level = regularizer.zero_level(pull)
+    else:
+        level = regularizer.tangent(params).zero_level(pull)
         level = jnp.where(jnp.allclose(start, regularizer.ignored(start), atol=0), level, jnp.inf)
     return jnp.where(satisfied([*loss.requirements(), *regularizer.requirements()]), level, jnp.nan)
 

@@ -23,7 +23,9 @@ def test_value_intercept_gradient_and_hessian(family):
     point = loss.evaluate(jnp.asarray(params))
 
     def value(move, shift=0.0):
-        return model.objective(lambda t: t[0], 0, params + move * direction, point.intercept + shift)
+        return model.objective(
+            lambda t: t[0], 0, params + move * direction, point.intercept + shift
+        )
 
     h, ahead, behind = (
         1e-6,
