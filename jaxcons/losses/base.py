@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcons.arrays import inner, machine_eps, ratio
+from jaxcons.design import DenseDesign
 from jaxcons.hessians import Hessian, WeightedGram
 from jaxcons.pytree import Node
 from jaxcons.requirements import Requirement
@@ -59,6 +60,13 @@ class NoiseMap(NamedTuple):
     gram: WeightedGram  #: Holds X and the weights, and knows the center.
     width: float  #: The length of an interval that holds every observation; may be infinite.
 
+    @classmethod
+    def of_sums(cls, weights: Array, width: float = jnp.inf) -> "NoiseMap":
+        """For a W each of whose entries is `Σᵢ weightsᵢ eᵢ`, with noise of its own."""
+        return cls(
+            WeightedGram(DenseDesign(jnp.ones_like(weights)[:, None]), weights, False), width
+        )
+
 
 class Loss(Node, ABC):
     """The base of losses. A smooth convex loss needs only `__call__` and `start`.
@@ -100,6 +108,14 @@ class Loss(Node, ABC):
     def intercept(self) -> bool:
         """Whether an unpenalized intercept is fitted beside θ."""
         return False
+
+    def as_params(self, params: Any) -> Array:
+        """θ as the user gave it, in the loss's dtype, once its shape is known to be right."""
+        start = jax.eval_shape(type(self).start, self)
+        params = jnp.asarray(params, start.dtype)
+        if params.shape != start.shape:
+            raise ValueError(f"params must have shape {start.shape}, not {params.shape}")
+        return params
 
     def requirements(self) -> Iterator[Requirement]:
         """Conditions on the data. A solver flags a loss that was traced and breaks one."""

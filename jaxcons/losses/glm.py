@@ -108,9 +108,7 @@ class GLM(Loss):
         )
 
     def __call__(self, params: Any, intercept: Any = None) -> Array:
-        params = jnp.asarray(params, self.y.dtype)
-        if params.shape != self.params_shape:
-            raise ValueError(f"params must have shape {self.params_shape}, not {params.shape}")
+        params = self.as_params(params)
         if intercept is None and self.intercept:
             raise ValueError("this loss has an intercept: call it as loss(params, intercept)")
         shift = jnp.asarray(0 if intercept is None else intercept, params.dtype)

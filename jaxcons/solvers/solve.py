@@ -14,7 +14,7 @@ from jaxcons.control import select
 from jaxcons.losses.base import Loss, Point
 from jaxcons.regularizers import Regularizer, Separable
 from jaxcons.requirements import enforce, finite, nonnegative, satisfied
-from jaxcons.solvers.lifting import Lifted
+from jaxcons.solvers.lifting import Lifted, Total
 from jaxcons.solvers.loop import Step, minimize
 from jaxcons.solvers.majorize import majorize_minimize
 from jaxcons.solvers.problem import Problem, check_pair
@@ -155,7 +155,9 @@ def _solve_each(
     if (lift := regularizer.lifted()) is not None:
         on_parts, copies, parts_of = lift
         init = None if init is None else parts_of(init.astype(loss.start().dtype))
-        lifted = _solve_each(solver, Lifted(loss, copies), on_parts, lams, tol, max_steps, init)
+        lifted = _solve_each(
+            solver, Lifted(loss, Total(copies)), on_parts, lams, tol, max_steps, init
+        )
         total = jax.vmap(lambda parts: regularizer.feasible(copies.transpose(parts)))
         params = total(lifted.params) if lams.ndim else total(lifted.params[None])[0]
         return lifted._replace(params=params)

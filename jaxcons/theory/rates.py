@@ -105,7 +105,7 @@ def _rate(loss: Loss, norm: Norm, noise: Noise, delta: Array, method: str) -> Ar
         jnp.full(params.size, norm.l1_factor(params), params.dtype),
         norm.blocks(params) or [],
     )
-    tasks = params.size // len(params)
+    tasks = params.size // design.shape[1]
     if method == "paper":
         largest = design.column_peaks(jnp.sign(weights), center).max() * weights
         lengths, peaks = root(inner(largest, largest)), largest.max()
