@@ -52,6 +52,14 @@ def as_numeric(values: Any, name: str) -> Numeric:
     return array
 
 
+def as_matrix(values: Any, name: str, axes: str) -> Numeric:
+    """`as_numeric`, for data that must be a matrix with these axes. It is read on the host."""
+    array = on_host(as_numeric(values, name))
+    if array.ndim != 2 or array.size == 0:
+        raise ValueError(f"{name} must have shape {axes}, not {array.shape}")
+    return array
+
+
 def as_parameter(values: Any, name: str) -> Numeric:
     """A continuous setting as a leaf. `1`, `1.0` and `np.float32(1)` compile alike."""
     array = on_host(as_numeric(values, name))

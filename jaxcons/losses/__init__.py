@@ -2,5 +2,6 @@
 
 from jaxcons.losses.base import Loss
 from jaxcons.losses.glm import GLM
+from jaxcons.losses.gaussian_graphical import GaussianGraphical
 
-__all__ = ["GLM", "Loss"]
+__all__ = ["GLM", "GaussianGraphical", "Loss"]

@@ -1,5 +1,6 @@
 """What a loss declares to the solvers and to the theory."""
 
+import enum
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, ClassVar, NamedTuple
@@ -11,8 +12,19 @@ from jax import Array
 from jaxcons.arrays import inner, machine_eps, ratio
 from jaxcons.design import DenseDesign
 from jaxcons.hessians import Hessian, WeightedGram
+from jaxcons.noise import Noise
 from jaxcons.pytree import Node
 from jaxcons.requirements import Requirement
+
+
+class Domain(enum.Flag):
+    """What θ is. A solver adapts any regularizer to it."""
+
+    ARRAY = 0
+    SYMMETRIC = enum.auto()
+    FREE_DIAGONAL = enum.auto()  #: The regularizer does not see the diagonal.
+    DEFINITE = enum.auto()  #: The loss is finite only for a positive definite θ.
+    SIMPLEX = enum.auto()
 
 
 class Point(NamedTuple):
@@ -53,6 +65,10 @@ class Duality(ABC):
     def fenchel_young(self, point: Point, dual: DualPoint, shrink: Array | float) -> Array:
         """`f(Xθ) + f*(u) − <u, Xθ>` at `u = shrink · dual.residual`, rounding included."""
 
+    def settled(self) -> Array | bool:
+        """A mask of the coordinates at which the quick dual point's gradient is exactly zero."""
+        return False
+
 
 class NoiseMap(NamedTuple):
     """The matrix A in `∇L − ∇L_n = Aᵀ e`, as `Aᵢⱼ = weightsᵢ (Xᵢⱼ − centerⱼ)`."""
@@ -85,6 +101,8 @@ class Loss(Node, ABC):
 
     #: Whether `hessian(point).restrict` is cheap, so that working sets pay.
     has_columns: ClassVar[bool] = False
+    #: Whether a product with the Hessian costs much less than a gradient.
+    has_cheap_hessian: ClassVar[bool] = False
 
     @abstractmethod
     def __call__(self, params: Array, intercept: Array | None = None) -> Array:
@@ -108,6 +126,11 @@ class Loss(Node, ABC):
     def intercept(self) -> bool:
         """Whether an unpenalized intercept is fitted beside θ."""
         return False
+
+    @property
+    def domain(self) -> Domain:
+        """What θ is."""
+        return Domain.ARRAY
 
     def as_params(self, params: Any) -> Array:
         """θ as the user gave it, in the loss's dtype, once its shape is known to be right."""
@@ -155,6 +178,56 @@ class Loss(Node, ABC):
     def falls_forever(self, point: Point, direction: Array) -> Array:
         """Whether a Newton direction, taken where the gap is small, shows there is no minimum."""
         return jnp.array(False)
+
+    def pull(self, params: Array) -> Array:
+        """What `λR` must hold back if the fit is to stay at θ."""
+        return -self.evaluate(params).gradient
+
+    # Other problems that a solver takes up in place of this one.
+
+    @property
+    def smooth(self) -> bool:
+        """Whether gradient steps can minimize the loss. If not, it has an `envelope`."""
+        return True
+
+    def envelope(self, multiplier: Array, softness: Array) -> "Loss":
+        """`min_x L_n(x) + <multiplier, θ − x> + ‖θ − x‖² / 2μ`, with μ in proportion to `softness`.
+
+        It is smooth and nowhere above the loss, and meets it where its gradient is `multiplier`.
+        """
+        raise NotImplementedError
+
+    @property
+    def convex(self) -> bool:
+        """Whether the loss is known to be convex."""
+        return True
+
+    def majorant(self, params: Array) -> "Loss | None":
+        """A convex loss that, up to a constant, meets this one at θ and is nowhere below it."""
+        return None
+
+    @property
+    def attempts(self) -> int:
+        """How many starts to try, for a loss with many local minima."""
+        return 0
+
+    def attempt(self, index: Array, best: Array) -> Array:
+        """One of those starts, given the best θ so far."""
+        raise NotImplementedError
+
+    # Assumptions A and C.
+
+    def l1_rate(self, noise: Noise, delta: Array) -> Array | None:
+        """A proved ε for `c = ‖θ‖₁`, from a loss whose deviation is not linear."""
+        return None
+
+    def divergence_rate(self, delta: Array) -> Array | None:
+        """A proved ε for `c = KL(θ‖prior) + 1`, from a loss whose θ is a posterior."""
+        return None
+
+    def deviation_bound(self, expected: "Loss", scale: Any) -> Array | None:
+        """A lower bound on `sup |L_n − L| / c`, from a loss whose deviation is not linear."""
+        return None
 
     def noise_map(self) -> NoiseMap:
         """How the noise enters the gradient; `rate` is built on it."""

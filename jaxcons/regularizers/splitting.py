@@ -24,8 +24,8 @@ from jaxcons.regularizers.base import Feature, Norm, Regularizer, Summand, compi
 from jaxcons.regularizers.maps import LinearMap
 
 THOROUGH = Effort(reduction=0.0, max_steps=50_000)
-_FOR_A_STEP = Effort(reduction=0.1, max_steps=1000)
-_FOR_A_GAP = Effort(reduction=0.01, max_steps=1000)
+FOR_A_STEP = Effort(reduction=0.1, max_steps=1000)
+FOR_A_GAP = Effort(reduction=0.01, max_steps=1000)
 _FOR_A_LEVEL, _MAX_LEVELS = Effort(reduction=1e-2, max_steps=1000), 60
 _ANCHOR = 1e-3
 
@@ -199,7 +199,7 @@ class Composite(Regularizer):
         return Splitting(self, params).blank_memory()
 
     def warm_prox(self, v: Array, step: Array, memory: Any, stride: Array) -> tuple[Array, Any]:
-        return Splitting(self, v).prox(v, step, memory, _FOR_A_STEP._replace(ceiling=stride))[:2]
+        return Splitting(self, v).prox(v, step, memory, FOR_A_STEP._replace(ceiling=stride))[:2]
 
     def fenchel_young(self, params: Array, z: Array, lam: Array) -> tuple[Array, Array] | None:
         return self._fenchel_young(params, z, lam, self.blank_memory(params), THOROUGH)
@@ -207,7 +207,7 @@ class Composite(Regularizer):
     def warm_fenchel_young(
         self, params: Array, z: Array, lam: Array, memory: Any
     ) -> tuple[Array, Array] | None:
-        return self._fenchel_young(params, z, lam, memory, _FOR_A_GAP)
+        return self._fenchel_young(params, z, lam, memory, FOR_A_GAP)
 
     def zero_level(self, z: Array) -> Array:
         """An upper bound, which stops falling when a lower bound meets it.

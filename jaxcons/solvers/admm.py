@@ -14,7 +14,7 @@ from jaxcons.accelerated import Effort, Proposal
 from jaxcons.arrays import distinct_values, inner, ratio, root, varying_like
 from jaxcons.control import select
 from jaxcons.losses.base import Point
-from jaxcons.solvers.conjugate_gradient import conjugate_gradient
+from jaxcons.conjugate_gradient import conjugate_gradient
 from jaxcons.solvers.newton import Correction, newton_direction
 from jaxcons.solvers.problem import Problem, step_metric
 

@@ -29,7 +29,7 @@ def quick_gap(problem: Problem, point: Point, lam: Array, memory: Any) -> Array:
     z = -dual.gradient - jnp.copysign(dual.rounding, dual.gradient)
     gap, crude = _gaps(problem, point, lam, memory, dual, z, jnp.abs(point.params))
     # Along a direction that costs nothing, no supposing can stand in for the rounding's sign.
-    return jnp.where(problem.free(lam).any(), crude, gap)
+    return jnp.where(problem.unsettled(lam), crude, gap)
 
 
 def careful_gap(

@@ -41,24 +41,29 @@ class Progress(NamedTuple):
     tail_objective: Array  #: The objective when it last seemed to fall for ever; else infinite.
 
 
-def minimize(
-    problem: Problem,
-    step: Step,
-    start: Point,
-    memory: Any,
-    lam: Array,
-    tol: Array,
-    max_steps: Array,
-    valid: Array,
-) -> Progress:
+class Request(NamedTuple):
+    """What is asked of one run."""
+
+    lam: Array
+    tol: Array
+    max_steps: Array
+    valid: Array  #: If not, the run ends at once.
+
+
+#: `(problem, start, memory, request) -> Progress`. Methods for harder problems wrap `minimize`.
+Method = Callable[[Problem, Point, Any, Request], Progress]
+
+
+def minimize(step: Step, problem: Problem, start: Point, memory: Any, request: Request) -> Progress:
     """Take steps from `start` until the gap is within `tol` and the residual within a tenth of it.
 
     The gap alone decides the status. The residual is pursued too because a gap can be
     quadratic in the error of θ, and would then leave θ with half the digits.
     """
+    lam, tol, max_steps, valid = request
     certifiable = problem.duality is not None
     success = Status.OPTIMAL if certifiable else Status.STATIONARY
-    has_free, newton_first = problem.free(lam).any(), suits_newton(problem)
+    has_free, newton_first = problem.unsettled(lam), suits_newton(problem)
     correct = newton_step if is_smooth_on_face(problem.regularizer) else admm_step
     eps, unknown = machine_eps(start.value), jnp.full_like(start.value, jnp.inf)
     no, zero = jnp.array(False), jnp.zeros((), jnp.int32)

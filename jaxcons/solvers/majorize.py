@@ -14,7 +14,7 @@ from jaxcons.arrays import machine_eps, varying_like
 from jaxcons.control import select
 from jaxcons.losses.base import Point
 from jaxcons.regularizers import Regularizer
-from jaxcons.solvers.loop import Progress, Step, minimize, unstarted
+from jaxcons.solvers.loop import Method, Progress, Request, unstarted
 from jaxcons.solvers.problem import Problem
 from jaxcons.solvers.solution import Status
 
@@ -29,17 +29,10 @@ class _State(NamedTuple):
 
 
 def majorize_minimize(
-    regularizer: Regularizer,
-    problem: Problem,
-    step: Step,
-    start: Point,
-    memory: Any,
-    lam: Array,
-    tol: Array,
-    max_steps: Array,
-    valid: Array,
+    regularizer: Regularizer, method: Method, problem: Problem, start: Point, memory: Any, request: Request
 ) -> Progress:
-    """`minimize` for `regularizer`, given a `problem` that holds one of its convex models."""
+    """`method` for `regularizer`, given a `problem` that holds one of its convex models."""
+    lam, _, max_steps, valid = request
 
     def objective(point: Point) -> Array:
         return point.value + regularizer.times(lam, point.params)
@@ -54,16 +47,8 @@ def majorize_minimize(
         model = problem._replace(
             regularizer=regularizer.convex_model(point.params, -point.gradient, progress)
         )
-        end = minimize(
-            model,
-            step,
-            point,
-            state.progress.memory,
-            lam,
-            tol,
-            max_steps - spent,
-            valid & state.going,
-        )
+        rest = request._replace(max_steps=max_steps - spent, valid=valid & state.going)
+        end = method(model, point, state.progress.memory, rest)
         value = model.objective(end.point, lam)
         least = value - end.gap - end.point.rounding - 4 * machine_eps(value) * value
         return _State(

@@ -5,7 +5,7 @@ direction also gives the dual point that certifies unpenalized coordinates.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ from jaxcons.arrays import inner, machine_eps, ratio, varying_like
 from jaxcons.hessians import Hessian
 from jaxcons.losses.base import Point
 from jaxcons.regularizers import Separable
-from jaxcons.solvers.conjugate_gradient import conjugate_gradient
+from jaxcons.conjugate_gradient import conjugate_gradient
 from jaxcons.solvers.problem import Problem
 
 _MAX_CG_STEPS = 1000
@@ -40,7 +40,7 @@ def suits_newton(problem: Problem) -> Array:
 
 
 def newton_step(
-    problem: Problem, point: Point, lam: Array, memory: None, reduction: Array, effort: Effort
+    problem: Problem, point: Point, lam: Array, memory: Any, reduction: Array, effort: Effort
 ) -> Correction:
     """Find the d with `(H + λ∇²R) d = −(∇L_n + λ∇R)` on the face, and propose to go along it.
 
@@ -69,7 +69,7 @@ def newton_step(
     proposed, cut_short = _within_face(regularizer, hessian, point, lam, direction)
     # A smaller face has another direction, worth having unless its system is still singular.
     blocks = jnp.sum(face / regularizer.block_sums(jnp.ones_like(params)))
-    proposal = Proposal(proposed, steps, cut_short & (blocks <= rank + 1))
+    proposal = Proposal(proposed, steps, cut_short & (blocks <= rank + 1), memory)
     return Correction(proposal, direction, lam * slope)
 
 

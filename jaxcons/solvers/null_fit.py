@@ -5,10 +5,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcons.arrays import is_traced, varying_like
-from jaxcons.losses import Loss
+from jaxcons.losses.base import Domain, Loss
 from jaxcons.regularizers import Regularizer
 from jaxcons.requirements import satisfied
-from jaxcons.solvers.problem import Problem, check_pair
+from jaxcons.solvers.problem import Problem, check_pair, on_domain
 from jaxcons.solvers.solution import Solution
 from jaxcons.solvers.solve import reported, solve
 
@@ -26,18 +26,25 @@ def lambda_max(loss: Loss, regularizer: Regularizer) -> Array:
     """
     check_pair(loss, regularizer)
     origin = loss.start()
+    given, regularizer = regularizer, _on_edges(regularizer, loss)
     free = regularizer.free(origin)
     if free is None or not (is_traced(free) or free.any()):
         return _level(loss, regularizer, origin)
-    level, solution = _level_at_null_fit(loss, regularizer)
+    level, solution = _level_at_null_fit(loss, given)
     reported(solution, loss, regularizer)
     return level
+
+
+def _on_edges(regularizer: Regularizer, loss: Loss) -> Regularizer:
+    """R on the loss's domain. No λ zeroes the diagonal of a definite matrix, so it is left out."""
+    domain = loss.domain | Domain.FREE_DIAGONAL if Domain.DEFINITE in loss.domain else loss.domain
+    return on_domain(regularizer, domain, loss.params_shape)
 
 
 @jax.jit
 def _level(loss: Loss, regularizer: Regularizer, params: Array) -> Array:
     """The least λ that holds the fit at θ, which is zero but for what R ignores."""
-    start, pull = regularizer.feasible(loss.start()), -loss.evaluate(params).gradient
+    start, pull = regularizer.feasible(loss.start()), loss.pull(params)
     pull -= Problem.build(loss, regularizer).ignored(pull, params, jnp.ones(()))
     if not regularizer.constrained:
         level = regularizer.zero_level(pull)
@@ -56,7 +63,7 @@ def _level_at_null_fit(loss: Loss, regularizer: Regularizer) -> tuple[Array, Sol
     ) -> tuple[Array, Array, Solution, Array]:
         lam = _MARGIN * jnp.maximum(state[0], state[1])
         solution = solve(loss, regularizer, lam)
-        return lam, _level(loss, regularizer, solution.params), solution, state[3] + 1
+        return lam, _level(loss, _on_edges(regularizer, loss), solution.params), solution, state[3] + 1
 
     def too_low(state: tuple[Array, Array, Solution, Array]) -> Array:
         lam, level, _, tries = state

@@ -4,14 +4,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxcons.accelerated import Prox
 from jaxcons.arrays import inner, ratio, root
 from jaxcons.hessians import Hessian
-from jaxcons.losses.base import Duality, Loss, Point
+from jaxcons.losses.base import Domain, Duality, Loss, Point
 from jaxcons.pytree import Node
-from jaxcons.regularizers import Regularizer, Separable
+from jaxcons.regularizers import KL, Regularizer, Separable
+from jaxcons.regularizers.on_symmetric import on_symmetric
 from jaxcons.requirements import expect
 
 
@@ -57,6 +59,11 @@ class Problem(Node):
             False if ignored is None else ignored
         )
 
+    def unsettled(self, lam: Array) -> Array:
+        """Whether some coordinate is free, and only a careful gap can certify it."""
+        settled = False if self.duality is None else self.duality.settled()
+        return jnp.any(self.free(lam) & ~jnp.asarray(settled))
+
     def tied(self, values: Array, lam: Array) -> Array:
         """`values`, averaged over each set of coordinates of which `λR` sees only differences."""
         return jnp.where(lam > 0, self.regularizer.tied(values), values)
@@ -82,6 +89,17 @@ def check_pair(loss: Loss, regularizer: Regularizer) -> None:
     expect(loss, Loss, "loss", "losses.GLM(X, y)")
     expect(regularizer, Regularizer, "regularizer", "regularizers.L1()")
     regularizer.check_shape(loss.params_shape)
+
+
+def on_domain(regularizer: Regularizer, domain: Domain, shape: tuple[int, ...]) -> Regularizer:
+    """R as it applies to the θ of a loss, with any constraint that the loss puts on θ."""
+    if Domain.SYMMETRIC in domain:
+        return on_symmetric(regularizer, Domain.FREE_DIAGONAL in domain)
+    if Domain.SIMPLEX in domain and not any(isinstance(t, KL) for _, t in regularizer.summands()):
+        if regularizer.constrained:
+            raise ValueError("θ is a distribution, and cannot take a further constraint")
+        return regularizer + 0 * KL(np.full(shape, 1 / np.prod(shape)))
+    return regularizer
 
 
 def is_smooth_on_face(regularizer: Regularizer) -> bool:

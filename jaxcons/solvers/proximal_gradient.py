@@ -13,14 +13,22 @@ from jaxcons.solvers.problem import Problem, step_metric
 def proximal_gradient_step(
     problem: Problem, point: Point, lam: Array, memory: Any, effort: Effort
 ) -> Proposal:
-    """Descend on every coordinate. Lanes of a `vmap` that share X share its products."""
+    """Descend on every coordinate. Lanes of a `vmap` that share X share its products.
+
+    Where the Hessian is cheaper than the gradient, it descends on the quadratic model.
+    """
+    loss, model = problem.loss, None
+    if loss.quadratic:
+        model = problem.null_hessian
+    elif loss.has_cheap_hessian:
+        model = loss.hessian(point).model(may_copy=True)
 
     def gradient_at(params: Array) -> Array:
-        if problem.loss.quadratic:
-            return point.gradient + problem.null_hessian @ (params - point.params)
-        return problem.loss.evaluate(params).gradient
+        if model is None:
+            return loss.evaluate(params).gradient
+        return point.gradient + model @ (params - point.params)
 
-    if not problem.loss.quadratic:
+    if not loss.quadratic:
         # Hand back now and then, so that the scaling follows the curvature.
         effort = effort._replace(reduction=jnp.maximum(effort.reduction, 1e-2))
     return accelerate(
@@ -30,6 +38,6 @@ def proximal_gradient_step(
         point.gradient,
         step_metric(problem.regularizer, problem.diagonal(point)),
         effort,
-        curvature=Curvature.CONSTANT if problem.loss.quadratic else Curvature.UNKNOWN,
+        curvature=Curvature.UNKNOWN if model is None else Curvature.CONSTANT,
         memory=memory,
     )

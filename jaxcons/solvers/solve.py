@@ -15,9 +15,11 @@ from jaxcons.losses.base import Loss, Point
 from jaxcons.regularizers import Regularizer, Separable
 from jaxcons.requirements import enforce, finite, nonnegative, satisfied
 from jaxcons.solvers.lifting import Lifted, Total
-from jaxcons.solvers.loop import Step, minimize
+from jaxcons.solvers.loop import Method, Request, Step, minimize
 from jaxcons.solvers.majorize import majorize_minimize
-from jaxcons.solvers.problem import Problem, check_pair
+from jaxcons.solvers.multipliers import Multipliers, method_of_multipliers
+from jaxcons.solvers.local_minima import best_of_attempts, descend_majorants
+from jaxcons.solvers.problem import Problem, check_pair, on_domain
 from jaxcons.solvers.proximal_gradient import proximal_gradient_step
 from jaxcons.solvers.solution import ConvergenceWarning, Solution, Status
 from jaxcons.solvers.working_set import working_set_step
@@ -102,6 +104,19 @@ def _choose_step(problem: Problem, solver: str) -> Step:
     return _STEPS[solver]
 
 
+def _choose_method(problem: Problem, regularizer: Regularizer, solver: str) -> Method:
+    """The loop, inside one wrapper for each way in which the problem is not smooth and convex."""
+    loss = problem.loss
+    method: Method = partial(minimize, _choose_step(problem, solver))
+    if not loss.smooth:
+        method = partial(method_of_multipliers, method)
+    if loss.majorant(problem.null.params) is not None:
+        method = partial(descend_majorants, method)
+    if not regularizer.convex:
+        method = partial(majorize_minimize, regularizer, method)
+    return partial(best_of_attempts, regularizer, method) if loss.attempts else method
+
+
 def _run(
     loss: Loss,
     regularizer: Regularizer,
@@ -152,7 +167,8 @@ def _solve_each(
     """Solve for one λ, or for a vector of them in turn."""
     if init is not None and init.shape != loss.params_shape:
         raise ValueError(f"init must have shape {loss.params_shape}, not {init.shape}")
-    if (lift := regularizer.lifted()) is not None:
+    regularizer = on_domain(regularizer, loss.domain, loss.params_shape)
+    if loss.smooth and loss.convex and (lift := regularizer.lifted()) is not None:
         on_parts, copies, parts_of = lift
         init = None if init is None else parts_of(init.astype(loss.start().dtype))
         lifted = _solve_each(
@@ -164,7 +180,7 @@ def _solve_each(
 
     origin = loss.start()
     problem = Problem.build(loss, regularizer.convex_model(origin, origin, 0.0))
-    null, dtype, step = problem.null, origin.dtype, _choose_step(problem, solver)
+    null, dtype, method = problem.null, origin.dtype, _choose_method(problem, regularizer, solver)
     lams = lams.astype(dtype)
     tol = jnp.asarray(_DEFAULT_TOL[dtype.name] if tol is None else tol, dtype)
     max_steps = jnp.minimum(max_steps, 2**30).astype(jnp.int32)
@@ -181,15 +197,14 @@ def _solve_each(
 
     def solve_one(start: tuple[Point, Any], lam: Array) -> tuple[tuple[Point, Any], Solution]:
         valid = sound & nonnegative("lam", lam).holds
-        run = minimize if regularizer.convex else partial(majorize_minimize, regularizer)
-        end = run(problem, step, *start, lam, tol, max_steps, valid)
+        end = method(problem, *start, Request(lam, tol, max_steps, valid))
         params, intercept = (jnp.where(valid, x, jnp.nan) for x in end.point[:2])
         value = loss.value_at(end.point) + regularizer.times(lam, end.point.params)
         solution = Solution(
             params, intercept, lam, value, end.gap, end.residual, end.status, end.steps
         )
         # A local minimum must not depend on the rest of the path.
-        return ((end.point, end.memory) if regularizer.convex else start), solution
+        return ((end.point, end.memory) if regularizer.convex and loss.convex else start), solution
 
     first = loss.evaluate(regularizer.feasible(origin)) if regularizer.constrained else null
     if init is not None:
@@ -198,7 +213,8 @@ def _solve_each(
         costs = [at.value + regularizer.times(lams.max(), at.params) for at in (given, first)]
         first = select((costs[0] <= costs[1]) | (max_steps == 0), given, first)
     sound &= jnp.isfinite(first.value)
-    start = first, problem.regularizer.blank_memory(origin)
+    memory = problem.regularizer.blank_memory(origin)
+    start = first, memory if loss.smooth else Multipliers.blank(origin, memory)
     if lams.ndim == 0:
         return solve_one(start, lams)[1]
     order = jnp.argsort(-lams)

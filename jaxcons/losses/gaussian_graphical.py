@@ -1,0 +1,231 @@
+"""Gaussian graphical models: Claim i for a precision matrix."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+
+from jaxcons.arrays import (
+    Numeric,
+    as_matrix,
+    as_scalar,
+    float_dtype,
+    inner,
+    is_traced,
+    machine_eps,
+    matmul,
+    ratio,
+    root,
+)
+from jaxcons.hessians import Hessian
+from jaxcons.losses.base import Domain, Duality, DualPoint, Loss, NoiseMap, Point
+from jaxcons.pytree import Node, static
+from jaxcons.requirements import Requirement, enforce, finite
+
+
+class GaussianGraphical(Loss):
+    """`L_n(Θ) = tr(SΘ) − log det Θ`, for a symmetric, positive definite precision matrix Θ.
+
+    With `L1()` this is the graphical lasso, and λ is scikit-learn's `alpha`.
+
+    Args:
+        samples: `(n, d)`, in any units; n may be below d. S is their covariance, with divisor n.
+        penalize_diagonal: whether the regularizer sees the diagonal of Θ.
+        assume_centered: whether the mean is known to be zero, and so is not subtracted.
+
+    >>> loss = losses.GaussianGraphical([[1.0, 2.0], [-1.0, -2.0]])
+    >>> float(loss(jnp.eye(2)))
+    5.0
+    """
+
+    covariance: Array
+    n: int = static()
+    penalize_diagonal: bool = static()
+    assume_centered: bool = static()
+
+    has_cheap_hessian = True
+
+    def __init__(
+        self, samples: Any, *, penalize_diagonal: bool = False, assume_centered: bool = False
+    ) -> None:
+        samples = as_matrix(samples, "samples", "(samples, variables)")
+        enforce(finite("samples", samples))
+        dtype, samples = float_dtype(samples), samples.astype(float)
+        if not assume_centered:
+            # Subtracting a row first leaves a constant column exactly zero.
+            samples = samples - samples[0]
+            samples = samples - samples.mean(axis=0)
+        product = np.matmul if isinstance(samples, np.ndarray) else matmul
+        covariance = product(samples.T, samples) / len(samples)
+        self._hold(covariance, dtype, len(samples), penalize_diagonal, assume_centered)
+
+    @classmethod
+    def from_covariance(
+        cls, S: Any, n: int, *, penalize_diagonal: bool = False, assume_centered: bool = False
+    ) -> Self:
+        """The loss for a covariance or correlation matrix of n samples. Only rates use n.
+
+        >>> float(losses.GaussianGraphical.from_covariance(jnp.eye(2), 100)(jnp.eye(2)))
+        2.0
+        """
+        S = as_matrix(S, "S", "(variables, variables)")
+        if S.shape[0] != S.shape[1]:
+            raise ValueError(f"S must be square, not of shape {S.shape}")
+        count = as_scalar(n, "n")
+        enforce(finite("S", S), Requirement("n", "be a whole number", n, (count >= 1) & (count % 1 == 0)))
+        dtype, S = float_dtype(S), S.astype(float)
+        slack = 100 * np.finfo(dtype).eps ** 0.75 * abs(S.diagonal()[:, None] * S.diagonal()) ** 0.5
+        enforce(Requirement("S", "be symmetric", S, abs(S - S.T) <= slack))
+        if not is_traced(S):
+            spread = np.sqrt(np.where(S.diagonal() == 0, 1, np.abs(S.diagonal())))
+            values = np.linalg.eigvalsh(S / spread / spread[:, None])
+            least, floor = values[0], -10 * np.finfo(dtype).eps ** 0.75 * abs(values[-1])
+            name = "the least eigenvalue of S, as a correlation matrix,"
+            enforce(Requirement(name, "not be negative", least, least >= floor))
+        loss = object.__new__(cls)
+        loss._hold(S, dtype, int(n), penalize_diagonal, assume_centered)
+        return loss
+
+    def _hold(self, S: Numeric, dtype: np.dtype, n: int, penalize: bool, centered: bool) -> None:
+        self._assign(
+            covariance=jnp.asarray((S + S.T) / 2, dtype),
+            n=n,
+            penalize_diagonal=bool(penalize),
+            assume_centered=bool(centered),
+        )
+        enforce(*self._replace(covariance=S).requirements())
+
+    def __call__(self, params: Any, intercept: Any = None) -> Array:
+        params = self.as_params(params)
+        value = inner(self.covariance, params) - _log_det(jnp.linalg.cholesky(params))
+        return jnp.where(jnp.isnan(value) & jnp.isfinite(params).all(), jnp.inf, value)
+
+    @property
+    def domain(self) -> Domain:
+        definite = Domain.SYMMETRIC | Domain.DEFINITE
+        return definite if self.penalize_diagonal else definite | Domain.FREE_DIAGONAL
+
+    def requirements(self) -> Iterator[Requirement]:
+        if not self.penalize_diagonal:
+            variances = self.covariance.diagonal()
+            must = "be positive, since a constant column has no finite precision"
+            yield Requirement("the variance of column", must, variances, variances > 0)
+
+    def start(self) -> Array:
+        return jnp.diag(1 / self._variances())
+
+    def evaluate(self, params: Array) -> Point:
+        factor = lax.linalg.cholesky(params, symmetrize_input=False)
+        half = solve_triangular(factor, jnp.eye(len(params), dtype=params.dtype), lower=True)
+        fitted = _symmetric(matmul(half.T, half))
+        # In the null model's units each variable adds nothing to the value.
+        log_det = jnp.log(jnp.diagonal(factor) ** 2 * self._variances()).sum()
+        value = inner(self.covariance, params) - len(params) - log_det
+        rounding = 4 * machine_eps(value) * inner(jnp.abs(self.covariance) + jnp.abs(fitted), jnp.abs(params))
+        return Point(params, jnp.zeros_like(value), value, rounding, self.covariance - fitted, fitted)
+
+    def value_at(self, point: Point) -> Array:
+        return point.value + jnp.sum(1 + jnp.log(self._variances()))
+
+    def hessian(self, point: Point) -> Hessian:
+        spread = root(jnp.diagonal(point.cache))
+        return _Sandwich(point.cache / spread / spread[:, None], spread)
+
+    def null_deviance(self, null: Point) -> Array:
+        # A singular S has no best fit to measure from, so the unit is one per variable.
+        return jnp.full_like(null.value, len(self.covariance))
+
+    def duality(self) -> Duality:
+        return _Duality(self)
+
+    def falls_forever(self, point: Point, direction: Array) -> Array:
+        # A self-concordant function has a minimum if its Newton decrement is below 1.
+        return inner(direction, self.hessian(point) @ direction) > 0.5
+
+    def noise_map(self) -> NoiseMap:
+        if not self.assume_centered:
+            raise ValueError("the rate is proved for a known mean: pass assume_centered=True")
+        return NoiseMap.of_sums(jnp.full(self.n, 1 / self.n, self.covariance.dtype))
+
+    def deviation_gradient(self, expected: Loss) -> Array:
+        if not isinstance(expected, GaussianGraphical) or expected.params_shape != self.params_shape:
+            raise ValueError("the expected loss must be a GaussianGraphical of the same size")
+        return expected.covariance - self.covariance
+
+    def growth(self, theta_star: Array) -> tuple[Array, Array]:
+        values = jnp.linalg.eigvalsh(self.covariance)
+        least = jnp.maximum(values[0] - len(values) * machine_eps(values) * values[-1], 0)
+        return least**2, 2 * least
+
+    def _variances(self) -> Array:
+        variances = jnp.diagonal(self.covariance)
+        return jnp.where(variances > 0, variances, 1)
+
+
+class _Sandwich(Hessian, Node):
+    """`D ↦ ΣDΣ`, with Σ held as correlations, which float32 can hold whatever the units."""
+
+    correlation: Array
+    spread: Array
+
+    def __matmul__(self, direction: Array) -> Array:
+        units = self.spread * self.spread[:, None]
+        scaled = (units * direction).astype(self.correlation.dtype)
+        return units * _symmetric(matmul(self.correlation, matmul(scaled, self.correlation)))
+
+    def diagonal(self) -> Array:
+        return (self.spread * self.spread[:, None]) ** 2
+
+    def model(self, *, may_copy: bool) -> Hessian:
+        return self._replace(correlation=self.correlation.astype(jnp.float32))
+
+
+class _Duality(Duality, Node):
+    """The dual variable is `S − W`, for a positive definite W."""
+
+    loss: GaussianGraphical
+
+    def settled(self) -> Array:
+        return jnp.eye(len(self.loss.covariance), dtype=bool) & (not self.loss.penalize_diagonal)
+
+    def quick_dual_point(self, point: Point) -> DualPoint:
+        S, W = self.loss.covariance, point.cache
+        if not self.loss.penalize_diagonal:
+            # Rescaling gives W the diagonal of S, and leaves it positive definite.
+            scale = root(jnp.diagonal(S) / jnp.diagonal(W))
+            W = W * (scale * scale[:, None])
+        u = jnp.where(self.settled(), 0, S - W)
+        return DualPoint(u, u, jnp.zeros_like(u), jnp.zeros_like(point.value))
+
+    def careful_dual_point(self, point: Point, direction: Array | None) -> DualPoint:
+        u, size = point.gradient, jnp.abs(point.cache)
+        if direction is not None:
+            u += self.loss.hessian(point) @ direction
+        # Inverting Θ rounds like a change in its last digits.
+        rounding = machine_eps(u) * _symmetric(root(matmul(size**2, matmul(point.params**2, size**2))) + size)
+        return DualPoint(u, u, rounding, jnp.zeros_like(point.value))
+
+    def fenchel_young(self, point: Point, dual: DualPoint, shrink: Array | float) -> Array:
+        """`Σₖ (μₖ − 1 − log μₖ)` over the eigenvalues μ of `LᵀWL`, where `Θ = LLᵀ`."""
+        factor = lax.linalg.cholesky(point.params, symmetrize_input=False)
+        W = self.loss.covariance - shrink * dual.residual
+        product, identity = matmul(factor.T, matmul(W, factor)), jnp.eye(len(W), dtype=W.dtype)
+        terms = matmul(factor.T**2, matmul(W**2, factor**2))
+        blur = 8 * machine_eps(W) * root(terms.sum())
+        # Near the optimum the eigenvalues' distance from 1 bounds it, and nothing cancels.
+        distance = jnp.linalg.norm(product - identity) + blur
+        near = distance**2 / (2 * (1 - distance))
+        trace, lower = jnp.trace(product), jnp.linalg.cholesky(product - blur * identity)
+        far = trace - len(W) - _log_det(lower) + len(W) * blur
+        return jnp.fmin(jnp.where(distance < 1, near, jnp.inf), far)
+
+
+def _log_det(factor: Array) -> Array:
+    return 2 * jnp.log(jnp.diagonal(factor)).sum()
+
+
+def _symmetric(matrix: Array) -> Array:
+    return (matrix + matrix.T) / 2
