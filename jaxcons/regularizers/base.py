@@ -101,6 +101,10 @@ class Regularizer(Node, ABC):
     def check_shape(self, shape: tuple[int, ...]) -> None:
         """Raise a ValueError if a field that is not traced does not suit a θ of this shape."""
 
+    def l1_weights(self, params: Array) -> Array | None:
+        """The w with `R(θ) = Σⱼ wⱼ |θⱼ|`, if R is of that form."""
+        return None
+
     # Directions that cost nothing, and points that are ruled out.
 
     def free(self, params: Array) -> Array | None:

@@ -34,11 +34,11 @@ class L1(Norm, Separable):
 
     def __call__(self, params: ArrayLike) -> Array:
         params = as_float(params)
-        return jnp.sum(self._weights(params) * magnitude(params))
+        return jnp.sum(self.l1_weights(params) * magnitude(params))
 
     def prox(self, v: ArrayLike, step: ArrayLike) -> Array:
         v = as_float(v)
-        return soft_threshold(v, jnp.asarray(step, v.dtype) * self._weights(v))
+        return soft_threshold(v, jnp.asarray(step, v.dtype) * self.l1_weights(v))
 
     def dual(self, w: ArrayLike) -> Array:
         return self.block_levels(as_float(w)).max()
@@ -53,10 +53,10 @@ class L1(Norm, Separable):
         return Feature.SIGNS | Feature.ORDER if uniform else Feature.SIGNS
 
     def block_levels(self, z: Array) -> Array:
-        return level(jnp.abs(z), self._weights(z))
+        return level(jnp.abs(z), self.l1_weights(z))
 
     def free(self, params: Array) -> Array | None:
-        return None if self.weights is None else self._weights(params) == 0
+        return None if self.weights is None else self.l1_weights(params) == 0
 
     def restrict(self, indices: Array) -> Self:
         if self.weights is None or self.weights.ndim == 0:
@@ -64,9 +64,9 @@ class L1(Norm, Separable):
         return self._replace(weights=jnp.asarray(self.weights)[indices])
 
     def blocks(self, params: Array) -> list[Blocks]:
-        return [Blocks(jnp.arange(params.size)[:, None], self._weights(params).ravel())]
+        return [Blocks(jnp.arange(params.size)[:, None], self.l1_weights(params).ravel())]
 
-    def _weights(self, params: Array) -> Array:
+    def l1_weights(self, params: Array) -> Array:
         weights = jnp.asarray(1 if self.weights is None else self.weights, params.dtype)
         if weights.shape not in ((), params.shape):
             raise ValueError(

@@ -67,6 +67,10 @@ class OnSymmetric(Regularizer):
     def warm_prox(self, v: Array, step: Array, memory: Any, stride: Array) -> tuple[Array, Any]:
         return self._prox(v, step, memory, FOR_A_STEP._replace(ceiling=stride))
 
+    def l1_weights(self, params: Array) -> Array | None:
+        weights = self.term.l1_weights(params)
+        return None if weights is None else self._seen(weights)
+
     def free(self, params: Array) -> Array:
         free = self.term.free(params)
         if free is None:

@@ -108,6 +108,11 @@ class Sum(Composite):
     def keeps(self) -> Feature:
         return functools.reduce(operator.and_, (t.keeps for _, t in self.terms), Feature.SIGNS)
 
+    def l1_weights(self, params: Array) -> Array | None:
+        (a, term), *others = self.terms
+        weights = None if others else term.l1_weights(params)
+        return None if weights is None else jnp.asarray(a, params.dtype) * weights
+
     def free(self, params: Array) -> Array:
         held = sum(penalized(term, jnp.asarray(a), params) for a, term in self.terms)
         return self.tied(jnp.asarray(held, params.dtype)) == 0

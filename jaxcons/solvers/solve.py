@@ -1,6 +1,7 @@
 """The public entry points: check the input, run the compiled program, report failure."""
 
 import warnings
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from jaxcons.control import select
 from jaxcons.losses.base import Loss, Point
 from jaxcons.regularizers import Regularizer, Separable
 from jaxcons.requirements import enforce, finite, nonnegative, satisfied
+from jaxcons.solvers.block_coordinate import block_coordinate_step, suits_block_coordinate
 from jaxcons.solvers.lifting import Lifted, Total
 from jaxcons.solvers.loop import Method, Request, Step, minimize
 from jaxcons.solvers.majorize import majorize_minimize
@@ -24,9 +26,15 @@ from jaxcons.solvers.proximal_gradient import proximal_gradient_step
 from jaxcons.solvers.solution import ConvergenceWarning, Solution, Status
 from jaxcons.solvers.working_set import working_set_step
 
-_STEPS: dict[str, Step] = {
-    "proximal_gradient": proximal_gradient_step,
-    "working_set": working_set_step,
+#: In order of preference: each step, whether it suits a problem, and what it needs, in words.
+_STEPS: dict[str, tuple[Step, Callable[[Problem], bool], str]] = {
+    "working_set": (
+        working_set_step,
+        lambda problem: problem.loss.has_columns and isinstance(problem.regularizer, Separable),
+        "a loss with columns and a Separable regularizer",
+    ),
+    "block_coordinate": (block_coordinate_step, suits_block_coordinate, "GaussianGraphical and L1"),
+    "proximal_gradient": (proximal_gradient_step, lambda problem: True, "nothing"),
 }
 _DEFAULT_TOL = {"float32": 1e-4, "float64": 1e-10}
 _DEFAULT_MAX_STEPS = 200_000
@@ -55,7 +63,8 @@ def solve(
             in float64 and 1e-4 in float32.
         max_steps: the budget of proximal gradient and conjugate gradient steps.
         init: parameters, or a `Solution`, to start from.
-        solver: `"working_set"`, `"proximal_gradient"`, or `"auto"` for the first that applies.
+        solver: `"working_set"`, `"block_coordinate"`, `"proximal_gradient"`, or `"auto"` for the
+            first that applies.
 
     >>> loss = losses.GLM([[1.0, 0.0], [0.0, 1.0]], [3.0, 0.5])
     >>> print(jc.solve(loss, reg.L1(), 0.5).params.round(4))
@@ -92,16 +101,14 @@ def solve_path(
 
 
 def _choose_step(problem: Problem, solver: str) -> Step:
-    has_sets = problem.loss.has_columns and isinstance(problem.regularizer, Separable)
     if solver == "auto":
-        solver = "working_set" if has_sets else "proximal_gradient"
+        return next(step for step, suits, _ in _STEPS.values() if suits(problem))
     if solver not in _STEPS:
         raise ValueError(f"solver must be one of {['auto', *_STEPS]}, not {solver!r}")
-    if solver == "working_set" and not has_sets:
-        raise ValueError(
-            "the working_set solver needs a loss with columns and a Separable regularizer"
-        )
-    return _STEPS[solver]
+    step, suits, needs = _STEPS[solver]
+    if not suits(problem):
+        raise ValueError(f"the {solver} solver needs {needs}")
+    return step
 
 
 def _choose_method(problem: Problem, regularizer: Regularizer, solver: str) -> Method:
