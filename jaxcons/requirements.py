@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcons.arrays import Numeric, is_traced, on_host
+from jaxcons.arrays import Numeric, as_numeric, is_traced, on_host
 
 
 class Requirement(NamedTuple):
@@ -37,6 +37,28 @@ def positive(name: str, values: Numeric) -> Requirement:
 
 def probability(name: str, values: Numeric) -> Requirement:
     return Requirement(name, "lie strictly between 0 and 1", values, (values > 0) & (values < 1))
+
+
+def signs(name: str, values: Numeric, *, missing: bool = True) -> Requirement:
+    holds = (values == 1) | (values == -1) | (missing & (values != values))
+    return Requirement(name, "be 1 or -1, or NaN if missing", values, holds)
+
+
+def as_count(value: Any, name: str, least: int) -> int:
+    """A whole number that shapes the program, and so cannot be traced."""
+    if not isinstance(value, int | np.integer) or not least <= value < 2**32:
+        raise ValueError(f"{name} must be a whole number, at least {least}, not {value!r}")
+    return int(value)
+
+
+def sample_weights(weights: Any, n: int, dtype: np.dtype) -> Array:
+    """One weight per sample, scaled to sum to 1; equal by default."""
+    weights = on_host(as_numeric(np.ones(n) if weights is None else weights, "weights"))
+    if weights.shape != (n,):
+        raise ValueError(f"weights must have shape {(n,)}, one per sample, not {weights.shape}")
+    total = weights.sum(dtype=float)
+    enforce(nonnegative("weights", weights), positive("the sum of weights", total))
+    return jnp.asarray(weights / abs(total), dtype)
 
 
 def expect(value: Any, kind: type, name: str, example: str) -> None:

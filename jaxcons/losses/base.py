@@ -3,7 +3,7 @@
 import enum
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -84,6 +84,16 @@ class NoiseMap(NamedTuple):
         )
 
 
+class Scale(Protocol):
+    """The paper's c, as far as a loss needs to know it."""
+
+    posterior: ClassVar[str | None]
+
+    def __call__(self, params: Array) -> Array: ...
+    def dual(self, w: Array) -> Array: ...
+    def l1_factor(self, params: Array) -> Array: ...
+
+
 class Loss(Node, ABC):
     """The base of losses. A smooth convex loss needs only `__call__` and `start`.
 
@@ -132,12 +142,12 @@ class Loss(Node, ABC):
         """What θ is."""
         return Domain.ARRAY
 
-    def as_params(self, params: Any) -> Array:
+    def as_params(self, params: Any, name: str = "params") -> Array:
         """θ as the user gave it, in the loss's dtype, once its shape is known to be right."""
         start = jax.eval_shape(type(self).start, self)
         params = jnp.asarray(params, start.dtype)
         if params.shape != start.shape:
-            raise ValueError(f"params must have shape {start.shape}, not {params.shape}")
+            raise ValueError(f"{name} must have shape {start.shape}, not {params.shape}")
         return params
 
     def requirements(self) -> Iterator[Requirement]:
@@ -217,16 +227,17 @@ class Loss(Node, ABC):
 
     # Assumptions A and C.
 
-    def l1_rate(self, noise: Noise, delta: Array) -> Array | None:
-        """A proved ε for `c = ‖θ‖₁`, from a loss whose deviation is not linear."""
-        return None
+    @property
+    def linear_deviation(self) -> bool:
+        """Whether `L_n − L` is linear in θ. If not, `deviation` is only a lower bound."""
+        return True
 
-    def divergence_rate(self, delta: Array) -> Array | None:
-        """A proved ε for `c = KL(θ‖prior) + 1`, from a loss whose θ is a posterior."""
-        return None
+    def deviation(self, expected: "Loss", scale: Scale) -> Array:
+        """`sup |L_n − L| / c`."""
+        return scale.dual(self.deviation_gradient(expected))
 
-    def deviation_bound(self, expected: "Loss", scale: Any) -> Array | None:
-        """A lower bound on `sup |L_n − L| / c`, from a loss whose deviation is not linear."""
+    def own_rate(self, scale: Scale, noise: Noise | None, delta: Array) -> Array | None:
+        """A proved ε that does not come from `noise_map`; None to use that."""
         return None
 
     def noise_map(self) -> NoiseMap:

@@ -4,6 +4,7 @@ from jaxcons.regularizers.base import Feature, Norm, Regularizer
 from jaxcons.regularizers.box import Box, NonNegative
 from jaxcons.regularizers.dirty import Dirty
 from jaxcons.regularizers.elastic_net import ElasticNet
+from jaxcons.regularizers.gaussian_kl import GaussianKL
 from jaxcons.regularizers.group import Group
 from jaxcons.regularizers.k_support import KSupport
 from jaxcons.regularizers.kl import KL
@@ -39,6 +40,7 @@ __all__ = [
     "Entropy",
     "Exponential",
     "Feature",
+    "GaussianKL",
     "Group",
     "Insensitive",
     "KSupport",

@@ -5,7 +5,7 @@ import functools
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -265,6 +265,9 @@ class Norm(Regularizer):
     >>> float(jc.lambda_max(losses.GLM(jnp.eye(2), [4.0, 1.0]), Double()))
     1.0
     """
+
+    #: For a scale `KL + 1`, the kind of distribution that θ stands for.
+    posterior: ClassVar[str | None] = None
 
     @abstractmethod
     def dual(self, w: ArrayLike) -> Array:

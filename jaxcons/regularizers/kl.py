@@ -115,6 +115,8 @@ class _PlusOne(Norm):
 
     divergence: KL
 
+    posterior = "discrete"
+
     def __call__(self, params: ArrayLike) -> Array:
         return self.divergence(params) + 1
 

@@ -5,7 +5,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxcons.arrays import as_float, inner, level, ratio
-from jaxcons.regularizers.base import Feature, Regularizer
+from jaxcons.regularizers.base import Feature, Norm, Regularizer
 from jaxcons.regularizers.l1 import L1
 from jaxcons.regularizers.l2 import L2
 from jaxcons.regularizers.separable import Separable
@@ -27,7 +27,7 @@ class Tikhonov(Separable):
         return v / (1 + 2 * jnp.asarray(step, v.dtype))
 
     @property
-    def scale(self) -> L2:
+    def scale(self) -> Norm:
         return L2()
 
     @property

@@ -1,0 +1,241 @@
+"""Clustering with exponential families: Claim vi of the paper."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxcons.arrays import as_matrix, float_dtype, inner, machine_eps, matmul, ratio, to_device
+from jaxcons.families import Family, Gaussian
+from jaxcons.losses.base import Loss, Point, Scale
+from jaxcons.losses.glm import GLM
+from jaxcons.noise import Bounded, Noise, SubGaussian
+from jaxcons.pytree import static
+from jaxcons.requirements import Requirement, as_count, enforce, expect, finite, nonnegative, sample_weights
+
+_CANDIDATES_PER_SEED = 4
+_EMPTY_WEIGHT = 1e-6
+_PROBES = np.array([-3, -1, -0.3, -0.01, 0.01, 0.3, 1, 3])
+
+
+class Clustering(Loss):
+    """`L_n(θ)` is the mean over samples of `minⱼ [A(θⱼ) − <x, θⱼ>]`, with a row θⱼ per cluster.
+
+    For the Gaussian family this is k-means. `Group()` zeroes the rows that are not needed. The
+    penalty shrinks towards θ = 0, so center Gaussian data. A fit is only stationary.
+
+    Args:
+        X: `(n, p)`, within the family's support.
+        family: gives A; `Gaussian()` by default.
+        max_clusters: the rows of θ.
+        starts: how many k-means++ starts a fit tries, beside its own. It then tries to do
+            without each cluster in turn. With 0 it does neither.
+        seed: fixes the starts.
+        weights: non-negative sample weights, `(n,)`; only their ratios matter.
+
+    >>> loss = losses.Clustering([[-2.0], [-2.0], [3.0]], max_clusters=2)
+    >>> print(loss.labels([[3.0], [-2.0]]))
+    [1 1 0]
+    """
+
+    X: Array
+    family: Family
+    weights: Array
+    seed: Array
+    max_clusters: int = static()
+    starts: int = static()
+    n: int = static()  #: The sample size that a rate is for.
+
+    def __init__(
+        self,
+        X: Any,
+        family: Family | None = None,
+        max_clusters: int = 8,
+        *,
+        starts: int = 8,
+        seed: Any = 0,
+        weights: Any = None,
+    ) -> None:
+        family = Gaussian() if family is None else family
+        expect(family, Family, "family", "families.Poisson()")
+        if not family.holds_origin:
+            raise ValueError(f"{family!r} is not defined at θ = 0, where unused clusters rest")
+        X = as_matrix(X, "X", "(samples, features)")
+        enforce(*_valid(X, family))
+        dtype = float_dtype(X)
+        self._assign(
+            X=to_device(X, dtype, "X"),
+            family=family,
+            weights=sample_weights(weights, len(X), dtype),
+            seed=jnp.uint32(seed if isinstance(seed, Array) else as_count(seed, "seed", 0)),
+            max_clusters=as_count(max_clusters, "max_clusters", 1),
+            starts=as_count(starts, "starts", 0),
+            n=len(X),
+        )
+
+    def __call__(self, params: Any, intercept: Any = None) -> Array:
+        return self._excess(self.as_params(params)) + self._constant()
+
+    def labels(self, params: Any, X: Any = None) -> Array:
+        """The cluster of each sample, or of each row of a new X. Rows of zeros count as one."""
+        if X is not None:
+            X = as_matrix(X, "X", "(samples, features)")
+            if X.shape[1] != self.X.shape[1]:
+                raise ValueError(f"X must have {self.X.shape[1]} columns, not {X.shape[1]}")
+            enforce(*_valid(X, self.family))
+        return jnp.argmin(self._costs(self.as_params(params), X), axis=1)
+
+    def start(self) -> Array:
+        return jnp.zeros((self.max_clusters, self.X.shape[1]), self.X.dtype)
+
+    def requirements(self) -> Iterator[Requirement]:
+        yield from _valid(self.X, self.family)
+        yield nonnegative("weights", self.weights)
+
+    def evaluate(self, params: Array) -> Point:
+        value, gradient = jax.value_and_grad(self._excess)(params)
+        rounding = 4 * machine_eps(value) * jnp.abs(value)
+        return Point(params, jnp.zeros_like(value), value, rounding, gradient)
+
+    def value_at(self, point: Point) -> Array:
+        return point.value + self._constant()
+
+    def null_deviance(self, null: Point) -> Array:
+        # That of a single cluster, so that the mean of the data does not matter.
+        single = jnp.broadcast_to(self._link(self._center()), self.X.shape)
+        deviance = inner(self.weights, self._each(self.family.fenchel_young(single, self.X, 0.0)))
+        return jnp.where(deviance > machine_eps(deviance) * jnp.abs(null.value), deviance, 1 + null.value)
+
+    def pull(self, params: Array) -> Array:
+        """Entry by entry, the most that any set of samples can pull on a cluster at zero."""
+        slopes = self.weights[:, None] * self.family.residual(jnp.zeros_like(self.X), self.X)
+        if self.max_clusters == 1:
+            return -slopes.sum(axis=0, keepdims=True)
+        down, up = (jnp.maximum(sign * slopes, 0).sum(axis=0) for sign in (1, -1))
+        return jnp.zeros_like(params) + jnp.maximum(down, up)
+
+    @property
+    def convex(self) -> bool:
+        return False
+
+    def majorant(self, params: Array) -> Loss:
+        """The loss with each sample held in its cluster: a regression of the clusters' means."""
+        sizes, means = self._means(jnp.argmin(self._costs(params), axis=1))
+        # An empty cluster is tied so lightly to where it is that the penalty can take it away.
+        means = jnp.where(sizes > 0, means, self.family.mean(params))
+        weights = jnp.where(sizes > 0, sizes, _EMPTY_WEIGHT / len(self.X))
+        return GLM(jnp.eye(len(params), dtype=params.dtype), means, self.family)._replace(weights=weights)
+
+    @property
+    def attempts(self) -> int:
+        return self.starts and self.starts + self.max_clusters
+
+    def attempt(self, index: Array, best: Array) -> Array:
+        labels = lax.cond(
+            index < self.starts,
+            lambda: self._seeded_labels(jax.random.fold_in(jax.random.key(self.seed), index)),
+            lambda: self._labels_without(index - self.starts, best),
+        )
+        sizes, means = self._means(labels)
+        return jnp.where(sizes > 0, self._link(means), 0)
+
+    @property
+    def linear_deviation(self) -> bool:
+        return False
+
+    def own_rate(self, scale: Scale, noise: Noise | None, delta: Array) -> Array:
+        """The noise is each coordinate's, in the whole mixture."""
+        (q, p), n, (low, high) = self.params_shape, self.n, self.family.support
+        noise = Bounded(high - low) if noise is None and high - low < np.inf else noise
+        if not self.family.canonical or not isinstance(noise, Bounded | SubGaussian):
+            raise ValueError(
+                "clustering has a rate for a canonical link, with noise.Bounded or "
+                "noise.SubGaussian for each coordinate of the whole mixture"
+            )
+        enforce(Requirement("for a rate, weights", "be equal", self.weights, self.weights == self.weights[0]))
+        if isinstance(noise, Bounded):
+            reach, bias = noise.width / 2, 0.0
+        else:
+            # Clip at a level that no sample is likely to pass, and pay for the bias of clipping.
+            reach = noise.sigma * jnp.sqrt(2 * jnp.log(4 * n * p / delta))
+            bias, delta = ratio(noise.sigma**2 * delta, 2 * n * reach), delta / 2
+        spread = 6 * np.sqrt(np.pi * np.log(4 * q * p) / n) + jnp.sqrt(2 * jnp.log(2 / delta) / n)
+        eps = scale.l1_factor(self.start()) * (reach * spread + bias)
+        return jnp.where(jnp.ptp(self.weights) == 0, eps, jnp.nan)
+
+    def deviation(self, expected: Loss, scale: Scale) -> Array:
+        """The largest among the θ that have one nonzero entry, of a few sizes."""
+        if not isinstance(expected, Clustering) or expected.params_shape != self.params_shape:
+            raise ValueError("the expected loss must be a Clustering loss of the same size")
+        p = self.X.shape[1]
+        rows = jnp.asarray(np.kron(_PROBES[:, None], np.eye(p)), self.X.dtype)
+
+        def gains(loss: Clustering) -> Array:
+            costs = loss._costs(rows) - loss._costs(0 * rows[:1])
+            return matmul(loss.weights, costs if self.max_clusters == 1 else jnp.minimum(costs, 0))
+
+        sizes = lax.map(lambda row: scale(self.start().at[0].set(row)), rows)
+        # At θ = 0 the two losses agree, if the link is canonical.
+        return jnp.max(jnp.abs(gains(self) - gains(expected)) / sizes)
+
+    def _costs(self, centers: Array, X: Any = None) -> Array:
+        """Each sample's cost in each cluster, less a constant. The cost is affine in x."""
+        center = jnp.broadcast_to(self._center(), centers.shape)
+        slopes = jax.grad(lambda x: self.family.loss(centers, x).sum())(center)
+        at_center = self._each(self.family.fenchel_young(centers, center, 0.0))
+        X = self.X if X is None else jnp.asarray(X, self.X.dtype)
+        return at_center + matmul(X - center[0], slopes.T)
+
+    def _excess(self, params: Array) -> Array:
+        return inner(self.weights, self._costs(params).min(axis=1))
+
+    def _constant(self) -> Array:
+        center = self._center()
+        zero = jnp.zeros_like(center)
+        return self.family.loss(zero, center).sum() - self.family.fenchel_young(zero, center, 0.0).sum()
+
+    def _center(self) -> Array:
+        return jnp.clip(matmul(self.weights, self.X), *self.family.support)[None]
+
+    def _each(self, costs: Array) -> Array:
+        """A total for each row."""
+        return costs.reshape(len(costs), -1).sum(axis=1)
+
+    def _means(self, labels: Array) -> tuple[Array, Array]:
+        """Each cluster's weight, as a column, and its mean."""
+        members = (labels == jnp.arange(self.max_clusters)[:, None]) * self.weights
+        sizes = members.sum(axis=1, keepdims=True)
+        return sizes, jnp.clip(ratio(matmul(members, self.X), sizes), *self.family.support)
+
+    def _link(self, means: Array) -> Array:
+        """The θ with these means, or nearly these if they are on the edge of the support."""
+        exact = self.family.link(means)
+        inward = means + (self.family.mean(jnp.zeros_like(means)) - means) / (len(self.X) + 1)
+        return jnp.where(jnp.isfinite(exact).all(axis=1, keepdims=True), exact, self.family.link(inward))
+
+    def _seeded_labels(self, key: Array) -> Array:
+        """Greedy k-means++ (Arthur and Vassilvitskii, 2007)."""
+        X = self.X - self._center()
+        lengths = jnp.sum(X**2, axis=1)
+
+        def add_seed(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            labels, nearest = state
+            odds = self.weights * jnp.where(k == 0, 1, nearest)
+            drawn = jax.random.choice(jax.random.fold_in(key, k), len(X), (_CANDIDATES_PER_SEED,), p=odds)
+            distances = jnp.maximum(lengths[drawn, None] + lengths - 2 * matmul(X[drawn], X.T), 0)
+            best = distances[jnp.argmin(matmul(jnp.minimum(distances, nearest), self.weights))]
+            return jnp.where(best < nearest, k, labels), jnp.minimum(best, nearest)
+
+        first = jnp.zeros_like(lengths, int), lengths + jnp.inf
+        return lax.fori_loop(0, self.max_clusters, add_seed, first)[0]
+
+    def _labels_without(self, dropped: Array, params: Array) -> Array:
+        kept = params.any(axis=1) & (jnp.arange(len(params)) != dropped)
+        return jnp.argmin(jnp.where(kept, self._costs(params), jnp.inf), axis=1)
+
+
+def _valid(X: Any, family: Family) -> tuple[Requirement, Requirement]:
+    return finite("X", X), Requirement("X", family.admitted, X, family.admits(X))

@@ -1,0 +1,111 @@
+"""PAC-Bayes learning of a linear classifier: Claim vii with a Gaussian posterior."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.special import ndtr
+
+from jaxcons.arrays import as_matrix, as_numeric, float_dtype, matmul, on_host, ratio, to_device
+from jaxcons.design import DenseDesign
+from jaxcons.hessians import Hessian, WeightedGram
+from jaxcons.losses.base import Loss, Point, Scale
+from jaxcons.losses.pac_bayes import divergence_rate
+from jaxcons.noise import Noise
+from jaxcons.pytree import differ
+from jaxcons.requirements import Requirement, enforce, finite
+
+_MOST_CURVATURE = 0.242  # Of Φ, at ±1.
+_PROBES = np.geomspace(0.25, 16, 7)
+
+
+class GaussianPosterior(Loss):
+    """`L_n(θ)` is the mean of `Φ(−y <x, θ> / ‖x‖)`: the error rate of `sign <x, w>`, `w ~ N(θ, I)`.
+
+    `GaussianKL()` is that posterior's divergence from the prior `N(0, I)`. The loss is not
+    convex, so a fit is only stationary. For an intercept, add a column of ones.
+
+    Args:
+        X: `(n, p)`.
+        y: the labels, as ±1, or as 0 and 1.
+
+    >>> loss = losses.GaussianPosterior([[2.0], [-1.0]], [1, -1])
+    >>> print(f"{loss(jnp.ones(1)):.4f}")
+    0.1587
+    """
+
+    directions: Array  #: The rows of X, scaled to length 1.
+    positive: Array  #: The share of each label that is 1; NaN if it is no label.
+
+    def __init__(self, X: Any, y: Any) -> None:
+        X, y = as_matrix(X, "X", "(samples, features)"), on_host(as_numeric(y, "y")) * 1.0
+        if y.shape != X.shape[:1]:
+            raise ValueError(f"y must have shape {X.shape[:1]}, a row per row of X, not {y.shape}")
+        is_label = (y == 1) | (y == -1.0 * (y == -1).any())
+        enforce(finite("X", X), Requirement("y", "be all ±1, or all 0 or 1", y, is_label))
+        X = to_device(X, float_dtype(X), "X")
+        self._assign(directions=_unit_rows(X), positive=jnp.where(is_label, y == 1, jnp.nan).astype(X.dtype))
+
+    def __call__(self, params: Any, intercept: Any = None) -> Array:
+        margins = matmul(self.directions, self.as_params(params))
+        return jnp.mean(self.positive * ndtr(-margins) + (1 - self.positive) * ndtr(margins))
+
+    def predict(self, X: Any, params: Any) -> Array:
+        """The posterior's probability of the label 1, for each row of X."""
+        X, params = as_matrix(X, "X", "(samples, features)"), self.as_params(params)
+        if X.shape[1] != len(params):
+            raise ValueError(f"X must have {len(params)} columns, not {X.shape[1]}")
+        enforce(finite("X", X))
+        return ndtr(matmul(_unit_rows(jnp.asarray(X, params.dtype)), params))
+
+    def with_response(self, positive: Any) -> Self:
+        """The same model with these probabilities of the label 1: an expected loss."""
+        loss = self._replace(positive=jnp.broadcast_to(jnp.asarray(positive, self.positive.dtype), self.positive.shape))
+        enforce(*loss.requirements())
+        return loss
+
+    def start(self) -> Array:
+        return jnp.zeros_like(self.directions[0])
+
+    def requirements(self) -> Iterator[Requirement]:
+        within = (self.positive >= 0) & (self.positive <= 1)
+        yield Requirement("the probability of label 1", "lie in [0, 1]", self.positive, within)
+
+    def hessian(self, point: Point) -> Hessian:
+        # The true one is not definite, so steps use a bound on it.
+        weights = jnp.full_like(self.positive, _MOST_CURVATURE / len(self.positive))
+        return WeightedGram(DenseDesign(self.directions), weights, False)
+
+    def null_deviance(self, null: Point) -> Array:
+        return null.value
+
+    @property
+    def convex(self) -> bool:
+        return False
+
+    @property
+    def linear_deviation(self) -> bool:
+        return False
+
+    def own_rate(self, scale: Scale, noise: Noise | None, delta: Array) -> Array:
+        if scale.posterior != "gaussian":
+            raise ValueError("a Gaussian posterior has a rate only with regularizers.GaussianKL()")
+        return divergence_rate(len(self.positive), delta)
+
+    def deviation(self, expected: Loss, scale: Scale) -> Array:
+        """The largest along the direction in which `L_n − L` leaves zero fastest."""
+        if not isinstance(expected, GaussianPosterior) or differ(
+            self._replace(positive=None), expected._replace(positive=None)
+        ):
+            raise ValueError("the expected loss must have the same X; loss.with_response makes it")
+        direction = _unit_rows(matmul(self.positive - expected.positive, self.directions)[None])
+        probes = jnp.asarray(_PROBES[:, None], direction.dtype) * direction
+        return jax.vmap(lambda at: ratio(jnp.abs(self(at) - expected(at)), scale(at)))(probes).max()
+
+
+def _unit_rows(X: Array) -> Array:
+    X = ratio(X, jnp.abs(X).max(axis=1, keepdims=True))  # So that no square overflows.
+    return ratio(X, jnp.linalg.norm(X, axis=1, keepdims=True))

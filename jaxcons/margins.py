@@ -1,0 +1,214 @@
+"""The functions f of max-margin factorization: a sign x and a score θ cost `f(x θ)`.
+
+The methods are for the cost `up · f(θ) + down · f(−θ)`. One of the two weights is 1 for an
+observed sign, and they are its probabilities in an expected loss.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcons.arrays import machine_eps
+from jaxcons.families import Bernoulli
+from jaxcons.pytree import Node, static
+from jaxcons.roots import bracket
+
+_REACH, _COARSE, _FINE = 30.0, 2**12, 2**15  # The grids on which a user's f is examined.
+
+
+class Sides(NamedTuple):
+    """The weights of `f(θ)` and of `f(−θ)`."""
+
+    up: Array
+    down: Array
+
+
+class Landing(NamedTuple):
+    """A prox x, and the slope and the curvature of the Moreau envelope."""
+
+    x: Array
+    slope: Array
+    curvature: Array
+
+
+class Margin(Node, ABC):
+    """The base of margins."""
+
+    convex: ClassVar[bool] = False
+    #: The least k with |f‴| ≤ k f″.
+    concordance: ClassVar[float] = jnp.inf
+
+    @abstractmethod
+    def __call__(self, t: Array) -> Array:
+        """`f(t)`, entry by entry."""
+
+    @property
+    def smooth(self) -> bool:
+        """Whether f is free of the upward kinks at which gradient steps stall."""
+        return False
+
+    @property
+    @abstractmethod
+    def odd_slope(self) -> Any:
+        """`sup |f(t) − f(−t)| / |t|`, or a bound on it; None if unknown."""
+
+    def cost(self, eta: Array, sides: Sides) -> Array:
+        return sides.up * self(eta) + sides.down * self(-eta)
+
+    def slope(self, eta: Array, sides: Sides) -> Array:
+        return jax.grad(lambda eta: self.cost(eta, sides).sum())(eta)
+
+    def curvature(self, eta: Array, sides: Sides) -> Array:
+        """The second derivative where it is positive, and else 0."""
+        return jnp.maximum(jax.grad(lambda eta: self.slope(eta, sides).sum())(eta), 0)
+
+    def stiffness(self, curvature: Array) -> Array:
+        """The curvature that steps should expect."""
+        return jnp.ones_like(curvature)
+
+    def prox(self, v: Array, step: Array, sides: Sides) -> Landing:
+        """The prox of the cost, for a margin that is not smooth."""
+        raise NotImplementedError
+
+    def fenchel_young(self, eta: Array, u: Array, sides: Sides) -> Array:
+        """`cost(η) + cost*(u) − u η`, for a convex margin."""
+        raise NotImplementedError
+
+    def majorant(self, eta: Array, sides: Sides) -> "tuple[Margin, Sides] | None":
+        """A convex cost that, up to a constant, meets this one at η and is nowhere below it."""
+        return None
+
+
+class Hinge(Margin):
+    """`f(t) = max(0, 1 − t)`."""
+
+    convex = True
+
+    def __call__(self, t: Array) -> Array:
+        return jnp.maximum(1 - t, 0)
+
+    @property
+    def odd_slope(self) -> float:
+        return 2.0
+
+    def prox(self, v: Array, step: Array, sides: Sides) -> Landing:
+        # The slope is −up, then down − up between the kinks at ∓1, then down.
+        left, middle, right = -sides.up, sides.down - sides.up, sides.down
+        at_left, at_right = (v + 1) / step, (v - 1) / step
+        slope = jnp.where(at_left < middle, jnp.maximum(at_left, left), jnp.clip(at_right, middle, right))
+        on_kink = (slope > left) & (slope < right) & (slope != middle)
+        return Landing(v - step * slope, slope, on_kink / step)
+
+    def fenchel_young(self, eta: Array, u: Array, sides: Sides) -> Array:
+        conjugate = jnp.maximum(-u - 2 * sides.up, u - 2 * sides.down)
+        term = self.cost(eta, sides) + conjugate - u * eta + 4 * machine_eps(eta) * (1 + jnp.abs(eta))
+        return jnp.where((-sides.up <= u) & (u <= sides.down), term, jnp.inf)
+
+
+class Logistic(Margin):
+    """`f(t) = log(1 + exp(−t))`."""
+
+    convex = True
+    concordance = 1.0
+
+    def __call__(self, t: Array) -> Array:
+        return jax.nn.softplus(-t)
+
+    @property
+    def smooth(self) -> bool:
+        return True
+
+    @property
+    def odd_slope(self) -> float:
+        return 1.0
+
+    def slope(self, eta: Array, sides: Sides) -> Array:
+        return Bernoulli().residual(eta, sides.up)
+
+    def curvature(self, eta: Array, sides: Sides) -> Array:
+        return Bernoulli().variance(eta)
+
+    def stiffness(self, curvature: Array) -> Array:
+        return curvature
+
+    def fenchel_young(self, eta: Array, u: Array, sides: Sides) -> Array:
+        return Bernoulli().fenchel_young(eta, sides.up, u)
+
+
+class Ramp(Margin):
+    """`f(t) = min(1, max(0, 1 − t))`: the hinge, but a wrong sign costs no more than 1."""
+
+    def __call__(self, t: Array) -> Array:
+        return jnp.where(t < 0, 1, Hinge()(t))
+
+    @property
+    def odd_slope(self) -> float:
+        return 1.0
+
+    def majorant(self, eta: Array, sides: Sides) -> tuple[Margin, Sides]:
+        return Hinge(), Sides(sides.up * (eta >= 0), sides.down * (eta <= 0))
+
+
+class OwnMargin(Margin):
+    """A user's f, which need not be smooth or convex."""
+
+    lipschitz: Any
+    function: Callable[[Array], Array] = static()
+
+    def __post_init__(self) -> None:
+        _examine(self.function)
+
+    def __call__(self, t: Array) -> Array:
+        return jnp.asarray(self.function(t), t.dtype)
+
+    @property
+    def smooth(self) -> bool:
+        return _examine(self.function)[0]
+
+    @property
+    def odd_slope(self) -> Any:
+        return None if self.lipschitz is None else 2 * self.lipschitz
+
+    def stiffness(self, curvature: Array) -> Array:
+        return jnp.full_like(curvature, _examine(self.function)[1])
+
+    def prox(self, v: Array, step: Array, sides: Sides) -> Landing:
+        # If f is not convex, this is a local minimum that lies downhill from v.
+        slope = self.slope(v, sides)
+        far = v - step * jnp.sign(slope) * jnp.maximum(jnp.abs(slope), 2 * _examine(self.function)[1])
+        low, high = bracket(
+            lambda x: x - v + step * self.slope(x, sides), jnp.minimum(v, far), jnp.maximum(v, far)
+        )
+        on_kink = self.slope(high, sides) - self.slope(low, sides) > machine_eps(v) ** 0.5
+        bend = self.curvature(high, sides)
+        return Landing(high, (v - high) / step, jnp.where(on_kink, 1 / step, bend / (1 + step * bend)))
+
+
+MARGINS = {"hinge": Hinge(), "logistic": Logistic(), "ramp": Ramp()}
+
+
+@lru_cache
+def _examine(function: Callable[[Array], Array]) -> tuple[bool, float]:
+    """Whether f has no upward kink, and its steepest slope near the origin."""
+    slopes = []
+    for count in (_COARSE, _FINE):
+        with jax.ensure_compile_time_eval():
+            t = jnp.linspace(-_REACH, _REACH, count)
+            values = function(t)
+            if jnp.shape(values) != t.shape:
+                raise ValueError("margin must act on an array entry by entry")
+            slopes.append(np.asarray(jax.grad(lambda t: jnp.sum(function(t)))(t)))
+        if not (sound := np.isfinite(values) & np.isfinite(slopes[-1])).all():
+            raise ValueError(f"margin must be finite and Lipschitz, but is not at {t[sound.argmin()]:.3g}")
+    # Across a kink the slope's rise stays the same on a finer grid, and elsewhere it shrinks.
+    coarse, fine = (np.diff(s[len(s) // 4 : -len(s) // 4]).max() for s in slopes)
+    steepest = np.abs(slopes[0][np.abs(np.linspace(-_REACH, _REACH, _COARSE)) < 2]).max()
+    if steepest == 0:
+        raise ValueError("margin must have a slope between -2 and 2, or no step can leave θ = 0")
+    return bool(fine <= max(coarse / 2, 1e-5 * steepest)), float(steepest)
