@@ -9,6 +9,7 @@ from jax import Array
 from jax.scipy.special import logit
 
 from jaxcons import noise
+from jaxcons.arrays import Numeric
 from jaxcons.pytree import Node
 
 __all__ = ["Bernoulli", "Family", "Gaussian", "Poisson"]
@@ -25,6 +26,26 @@ class Family(Node, ABC):
     support: ClassVar[tuple[float, float]] = (-jnp.inf, jnp.inf)
     #: The least k with |A‴| ≤ k A″. It is 0 only if A is quadratic.
     concordance: ClassVar[float] = jnp.inf
+    #: False if one observation is a whole row of y, as for the multinomial.
+    entrywise: ClassVar[bool] = True
+    #: Whether the noise has a scale, `sigma`, that the mean does not set.
+    free_scale: ClassVar[bool] = False
+
+    @property
+    def canonical(self) -> bool:
+        """Whether η is the natural parameter, so that the loss is `A(η) − y η`."""
+        return True
+
+    @property
+    def admitted(self) -> str:
+        """What `admits` asks, in words that follow "y must"."""
+        low, high = self.support
+        return f"lie in [{low:g}, {high:g}] for the {type(self).__name__} family"
+
+    def admits(self, y: Numeric) -> Numeric:
+        """A mask of the valid responses; a NumPy one for a NumPy y."""
+        low, high = self.support
+        return (y >= low) & (y <= high)
 
     @abstractmethod
     def log_partition(self, eta: Array) -> Array:
@@ -49,9 +70,17 @@ class Family(Node, ABC):
         With no residual it is half the deviance. It must not cancel large terms.
         """
 
+    def loss(self, eta: Array, y: Array) -> Array:
+        """The cost of one observation, `A(η) − y η`."""
+        return self.log_partition(eta) - y * eta
+
     def residual(self, eta: Array, y: Array) -> Array:
-        """`A′(η) − y`."""
+        """The derivative of `loss` in η, `A′(η) − y`."""
         return self.mean(eta) - y
+
+    def curvature(self, eta: Array, y: Array) -> Array:
+        """The second derivative of `loss` in η, `A″(η)`."""
+        return self.variance(eta)
 
     def sample(self, key: Array, mean: Array, sigma: Array) -> Array:
         """Draw y with the given mean. Only a family with a free scale uses `sigma`."""
@@ -70,6 +99,7 @@ class Gaussian(Family):
     """
 
     concordance = 0.0
+    free_scale = True
 
     def log_partition(self, eta: Array) -> Array:
         return eta**2 / 2
