@@ -1,6 +1,7 @@
 """The design matrix, behind the few operations that losses and rates need of it."""
 
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -13,10 +14,14 @@ _ROWS_IN_A_SUM = 32
 
 
 class Design(Node, ABC):
-    """An n x p matrix X. Another storage, such as a sparse one, is another subclass.
+    """An n x p matrix X. Another storage is another subclass.
 
-    The products take a vector, or a matrix with a column per task.
+    The products take a vector, or a matrix with a column per task. The methods that have a
+    default go through `dense`, so a sparse storage replaces them.
     """
+
+    #: Whether X is so much smaller than n x p that no array of that shape may be made.
+    sparse: ClassVar[bool] = False
 
     @property
     @abstractmethod
@@ -48,12 +53,45 @@ class Design(Node, ABC):
         """X as an array; ask only of a design that is narrow."""
 
     @abstractmethod
-    def column_squares(self, weights: Array, center: Array) -> Array:
-        """`Σᵢ wᵢ (Xᵢⱼ − centerⱼ)²` for each column j."""
+    def column_squares(self, weights: Array, center: Array | None) -> Array:
+        """`Σᵢ wᵢ (Xᵢⱼ − centerⱼ)²` for each column j; no center is a center of 0."""
 
     @abstractmethod
     def column_peaks(self, weights: Array, center: Array) -> Array:
         """`maxᵢ wᵢ |Xᵢⱼ − centerⱼ|` for each column j."""
+
+    def matvec_on_support(self, params: Array) -> Array:
+        """`X θ`, for a θ that may well be mostly zeros."""
+        return self.matvec(params)
+
+    def scaled(self, factors: Array) -> "Design":
+        """`X diag(factors)`."""
+        return DenseDesign(self.dense() * factors)
+
+    def row_squares(self) -> Array:
+        """`Σⱼ Xᵢⱼ²` for each row i."""
+        return jnp.sum(self.dense() ** 2, axis=1)
+
+    def gram(self, weights: Array, center: Array) -> Array:
+        """The p x p matrix `(X − center)ᵀ diag(w) (X − center)`."""
+        scaled = (self.dense() - center) * jnp.sqrt(weights)[:, None]
+        # A batch of short products is faster than a long and narrow one, if XLA keeps it unfused.
+        n, p = scaled.shape
+        blocks = max(1, n // max(128, 2 * p))
+        stacked = jnp.pad(scaled, ((0, -n % blocks), (0, 0))).reshape(blocks, -1, p)
+        stacked = lax.optimization_barrier(stacked)
+        return lax.optimization_barrier(matmul(stacked.mT, stacked)).sum(axis=0)
+
+    def group_eigenvalues(self, weights: Array, center: Array, groups: Array) -> Array:
+        """For each row G of `groups`, the eigenvalues of `A_Gᵀ A_G`, rising; zeros may be missing.
+
+        Here `A = diag(w) (X − center)`.
+        """
+        columns = self.columns(groups.ravel()).dense() - center[groups.ravel()]
+        blocks = jnp.moveaxis((weights[:, None] * columns).reshape(-1, *groups.shape), 1, 0)
+        # AᵀA and AAᵀ have the same nonzero eigenvalues: take the smaller matrix.
+        blocks = blocks if blocks.shape[1] >= blocks.shape[2] else blocks.mT
+        return jnp.linalg.eigvalsh(matmul(blocks.mT, blocks))
 
 
 class DenseDesign(Design):
@@ -100,7 +138,8 @@ class DenseDesign(Design):
     def dense(self) -> Array:
         return self.matrix
 
-    def column_squares(self, weights: Array, center: Array) -> Array:
+    def column_squares(self, weights: Array, center: Array | None) -> Array:
+        center = jnp.zeros((), weights.dtype) if center is None else center
         if self.matrix.size <= _ENTRIES_IN_CACHE or not on_cpu():
             return matmul(weights, (self.matrix - center) ** 2)
 

@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxcons.arrays import machine_eps, matmul, ratio
+from jaxcons.arrays import machine_eps, matmul, ratio, root
 from jaxcons.design import Design
 from jaxcons.pytree import Node, static
 
@@ -69,10 +69,14 @@ class WeightedGram(Hessian, Node):
 
     def predictor_change(self, direction: Array) -> Array:
         """`X d`, centered if the columns are."""
-        change = self.design.matvec(direction)
+        change = self._effective(self.design.matvec(direction))
         if self.centered:
-            return change - ratio(jnp.sum(self.weights * change, axis=0), self.weights.sum(axis=0))
+            return change - self.intercept_change(jnp.sum(self.weights * change, axis=0))
         return change
+
+    def intercept_change(self, pull: Array) -> Array:
+        """The change in η by which the intercept alone would change `Σᵢ wᵢ ηᵢ` by `pull`."""
+        return ratio(pull, self.weights.sum(axis=0))
 
     def __matmul__(self, direction: Array) -> Array:
         return self.design.rmatvec(self.weights * self.predictor_change(direction))
@@ -85,7 +89,9 @@ class WeightedGram(Hessian, Node):
 
     def diagonal(self) -> Array:
         if self.weights.ndim > 1:
-            return jax.vmap(lambda w: self._replace(weights=w).diagonal(), 1, 1)(self.weights)
+            return jax.vmap(lambda w: self._task(w).diagonal(), 1, 1)(self.weights)
+        if not self.centered:
+            return self.design.column_squares(self.weights, None)
         center = self.center()
         return self._unless_constant(self.design.column_squares(self.weights, center), center)
 
@@ -98,28 +104,77 @@ class WeightedGram(Hessian, Node):
     def dense(self) -> Array:
         """The p x p matrix of a single task."""
         center = self.center()
-        scaled = (self.design.dense() - center) * jnp.sqrt(self.weights)[:, None]
-        # A batch of short products is faster than a long and narrow one, if XLA keeps it unfused.
-        n, p = scaled.shape
-        blocks = max(1, n // max(128, 2 * p))
-        stacked = jnp.pad(scaled, ((0, -n % blocks), (0, 0))).reshape(blocks, -1, p)
-        stacked = lax.optimization_barrier(stacked)
-        gram = lax.optimization_barrier(matmul(stacked.mT, stacked)).sum(axis=0)
+        gram = self.design.gram(self.weights, center)
         varies = self._unless_constant(jnp.diagonal(gram), center) != 0
         return jnp.where(varies & varies[:, None], gram, 0)
 
     def model(self, *, may_copy: bool) -> Hessian:
+        if self.design.sparse:
+            return self  # Its products wait on indices, not on arithmetic.
         n, p = self.design.shape
         # Forming the matrix costs about p/10 products, and then each product costs p/2n of one.
         if p <= min(n, max(256, n // 4), 1024) and self.weights.size == n:
-            matrix = _single(self._replace(weights=self.weights.ravel())).dense()
+            matrix = _single(self._task(self.weights.ravel())).dense()
             return _SinglePrecision(DenseHessian(matrix, self.weights.ndim > 1), self.weights.dtype)
         return _SinglePrecision(_single(self), self.weights.dtype) if may_copy else self
+
+    def _effective(self, change: Array) -> Array:
+        """A change in η, less any part that the loss ignores."""
+        return change
+
+    def _task(self, weights: Array) -> "WeightedGram":
+        return WeightedGram(self.design, weights, self.centered)
 
     def _unless_constant(self, squares: Array, center: Array) -> Array:
         """Centering a constant column leaves only rounding, which must not pass for curvature."""
         rounding = self.weights.sum() * (1e3 * machine_eps(squares) * center) ** 2
         return jnp.where(squares <= rounding, 0, squares)
+
+
+class SoftmaxGram(WeightedGram):
+    """The Hessian of a loss that ignores a shift of any whole row of η, as the multinomial does.
+
+    Such a loss is a Poisson one with a free intercept for each sample. Minimizing over those
+    centers each row of `X d`, as minimizing over the classes' intercepts centers its columns.
+    """
+
+    inverse: Array | None  #: Of the Hessian in the classes' intercepts.
+
+    def __init__(self, design: Design, weights: Array, centered: bool) -> None:
+        inverse = intercept_inverse(weights, 0.0) if centered else None
+        self._assign(design=design, weights=weights, centered=centered, inverse=inverse)
+
+    def intercept_change(self, pull: Array) -> Array:
+        assert self.inverse is not None
+        return self._effective(matmul(self.inverse, pull))
+
+    def diagonal(self) -> Array:
+        # Each class against the rest: exact with no intercept, and a little above with one.
+        rest = matmul(self.weights, 1 - jnp.eye(self.weights.shape[1], dtype=self.weights.dtype))
+        return self._task(_shares(self.weights) * rest).diagonal()
+
+    def _effective(self, change: Array) -> Array:
+        shares = _shares(self.weights)
+        # Measured from a class that holds most of the row, its small remainder keeps its digits.
+        change -= jnp.sum(jnp.where(shares > 0.75, change, 0), axis=1, keepdims=True)
+        return change - jnp.sum(shares * change, axis=1, keepdims=True)
+
+
+def intercept_inverse(weights: Array, damping: Array | float) -> Array:
+    """The inverse of `Σᵢ [diag(wᵢ) − wᵢ wᵢᵀ / Σₖ wᵢₖ] + diag(damping)`, where sums are 0."""
+    identity = jnp.eye(weights.shape[1], dtype=weights.dtype)
+    # It is a graph's Laplacian, whose diagonal follows from the rest with no cancellation.
+    links = matmul(weights.T, _shares(weights)) * (1 - identity)
+    diagonal = links.sum(axis=1) + damping
+    # The rank-one term fixes the common shift, along which the matrix is singular.
+    matrix = identity * diagonal - links + _shares(diagonal) * diagonal[:, None]
+    scale = ratio(jnp.ones_like(diagonal), root(diagonal))
+    ridge = 4 * machine_eps(weights) * identity
+    return scale * jnp.linalg.inv(scale * matrix * scale[:, None] + ridge) * scale[:, None]
+
+
+def _shares(weights: Array) -> Array:
+    return ratio(weights, weights.sum(axis=-1, keepdims=True))
 
 
 class _SinglePrecision(Hessian, Node):

@@ -22,19 +22,20 @@ from jaxcons.arrays import (
     root,
     to_device,
 )
-from jaxcons.design import DenseDesign, Design
+from jaxcons.design import Design
 from jaxcons.families import Family, Gaussian
-from jaxcons.hessians import WeightedGram
+from jaxcons.hessians import SoftmaxGram, WeightedGram
 from jaxcons.losses.base import Duality, Loss, NoiseMap, Point
+from jaxcons.losses.glm_design import as_design, as_matrix, standardized
 from jaxcons.losses.glm_duality import GLMDuality
-from jaxcons.losses.intercept import best_intercept
+from jaxcons.losses.glm_start import feasible_start
 from jaxcons.pytree import differ
 from jaxcons.requirements import Requirement, enforce, expect, finite, nonnegative
 
 
 class _Fitted(NamedTuple):
     eta: Array
-    variance: Array
+    variance: Array  #: The family's `curvature`, which a canonical link makes the variance.
     residual: Array
 
 
@@ -42,25 +43,31 @@ class GLM(Loss):
     """`L_n(θ, b) = Σᵢ wᵢ [A(ηᵢ) − yᵢ ηᵢ] / Σᵢ wᵢ`, with `η = Xθ + b + offset`.
 
     Args:
-        X: the design, `(n, p)`, in any units. Its dtype is the dtype of the fit.
+        X: the design, `(n, p)`, in any units: an array, a `scipy.sparse` matrix or a `BCOO`.
+            Its dtype is the dtype of the fit.
         y: the responses, `(n,)`, within the family's support. Given `(n, tasks)`, θ is
-            `(p, tasks)`, each task has its own b, and the tasks' losses add.
+            `(p, tasks)`, each task has its own b, and the tasks' losses add. For the
+            multinomial the columns are classes.
         family: gives A; `Gaussian()` by default.
         intercept: whether to fit b, which is never penalized.
         weights: non-negative sample weights, `(n,)`; only their ratios matter.
         offset: a known part of η, `(n,)` or like y, such as the log of an exposure.
+        standardize: whether θ refers to columns divided by their weighted standard deviation,
+            or with no intercept by their root mean square. See `coefficients`.
 
     >>> loss = losses.GLM([[1.0], [2.0]], [1.0, 3.0], families.Gaussian())
     >>> float(loss(jnp.array([1.0])))
     -2.25
     """
 
-    design: Design  #: X, less `center`.
+    design: Design  #: X times `scale`, less `center`.
+    scale: Array | None  #: If standardized, each column's factor; 0 for one that does not vary.
     center: Array | None  #: With an intercept, a shift of each column that saves digits.
     y: Array
     family: Family
     weights: Array  #: They sum to 1, and broadcast against y.
     offset: Array | None
+    origin: Array | None  #: The start, where θ = 0 may be outside the domain.
 
     has_columns = True
 
@@ -73,47 +80,78 @@ class GLM(Loss):
         intercept: bool = False,
         weights: Any = None,
         offset: Any = None,
+        standardize: bool = False,
     ) -> None:
         family = Gaussian() if family is None else family
         expect(family, Family, "family", "families.Poisson()")
-        X = as_numeric(X, "X")
-        if X.ndim != 2 or X.size == 0:
-            raise ValueError(f"X must have shape (samples, features), not {X.shape}")
-        y = as_numeric(y, "y")
+        X = as_matrix(X, "X")
+        n, y = X.shape[0], as_numeric(y, "y")
         tasks = y.shape[1:2] if y.size else ()
-        y = _per_sample(y, "y", (len(X), *tasks))
-        weights = _per_sample(np.ones(len(X)) if weights is None else weights, "weights", (len(X),))
-        if offset is not None:
-            offset = as_numeric(offset, "offset")
-            offset = _per_sample(offset, "offset", y.shape[: max(offset.ndim, 1)])
-        enforce(finite("X", X))
+        y = _per_sample(y, "y", (n, *tasks))
+        weights = _per_sample(np.ones(n) if weights is None else weights, "weights", (n,))
+        offset = None if offset is None else _as_offset(offset, y.shape)
         enforce(*_requirements(y, family, weights, offset, intercept))
 
         dtype = float_dtype(X, y)
         weights = weights.astype(float) / abs(weights.astype(float).sum())
-        center = None
-        if intercept:
-            # NumPy data is shifted in its own precision, before any rounding to float32.
-            center = _least_entries(X, weights).astype(dtype)
-            X = X - center
-        if tasks:
-            weights, offset = (a if a is None else a.reshape(len(X), -1) for a in (weights, offset))
+        design, center = as_design(X, "X", dtype, weights if intercept else None)
+        weights, scale = jax.device_put(weights.astype(dtype)), None
+        if standardize:
+            design, center, scale = standardized(design, center, weights, X.dtype)
         self._assign(
-            design=DenseDesign(to_device(X, dtype, "X")),
-            center=None if center is None else jnp.asarray(center),
+            design=design,
+            scale=scale,
+            center=center,
             y=to_device(y, dtype, "y"),
             family=family,
-            weights=jax.device_put(weights.astype(dtype)),
+            weights=weights[:, None] if tasks else weights,
             offset=None if offset is None else to_device(offset, dtype, "offset"),
+            origin=None,
         )
+        if family.eta_limit < np.inf and not intercept:
+            self._assign(origin=feasible_start(self))
 
     def __call__(self, params: Any, intercept: Any = None) -> Array:
         params = self.as_params(params)
-        if intercept is None and self.intercept:
-            raise ValueError("this loss has an intercept: call it as loss(params, intercept)")
-        shift = jnp.asarray(0 if intercept is None else intercept, params.dtype)
-        eta = self._predictor(params) + (shift + self._center_effect(params))
-        return self._mean_loss(self.counted(eta))
+        shift = self._given(intercept, "loss(params, intercept)") + self._center_effect(params)
+        return self._mean_loss(
+            self._in_domain(self._plus_offset(self.design.matvec(params)) + shift)
+        )
+
+    def coefficients(self, params: Any) -> Array:
+        """θ in the units of the user's own columns; the intercept is already for those.
+
+        Leading axes, such as a path's, are kept.
+
+        >>> loss = losses.GLM([[0.0, 7.0], [4.0, 7.0]], [1, 3], intercept=True, standardize=True)
+        >>> print(loss.coefficients([1.0, 0.0]))
+        [0.5 0. ]
+        """
+        params, shape = jnp.asarray(params, self.y.dtype), self.params_shape
+        if params.shape[-len(shape) :] != shape:
+            raise ValueError(f"params must have shape {shape}, not {params.shape}")
+        if self.scale is None:
+            return params
+        return params * (self.scale[:, None] if len(shape) > 1 else self.scale)
+
+    def predict(self, X_new: Any, params: Any, intercept: Any = None, offset: Any = None) -> Array:
+        """The mean response `A′(X_new · coefficients(θ) + b + offset)`; X_new may be sparse.
+
+        >>> loss = losses.GLM([[1.0], [2.0]], [1, 3], families.Poisson())
+        >>> print(loss.predict([[0.0]], [0.5], offset=jnp.log(jnp.array([3.0]))).round(4))
+        [3.]
+        """
+        X_new, (p, *tasks) = as_matrix(X_new, "X_new"), self.params_shape
+        if X_new.shape[1] != p:
+            raise ValueError(f"X_new must have {p} columns, as X has, not {X_new.shape[1]}")
+        design, _ = as_design(X_new, "X_new", self.y.dtype, None)
+        eta = design.matvec(self.coefficients(self.as_params(params)))
+        eta += self._given(intercept, "predict(X_new, params, intercept)")
+        if offset is not None:
+            offset = _as_offset(offset, (X_new.shape[0], *tasks))
+            enforce(finite("offset", offset))
+            eta += jnp.asarray(offset, eta.dtype)
+        return self.family.mean(eta)
 
     @property
     def params_shape(self) -> tuple[int, ...]:
@@ -138,14 +176,15 @@ class GLM(Loss):
         return _requirements(self.y, self.family, self.weights, self.offset, self.intercept)
 
     def start(self) -> Array:
-        return jnp.zeros(self.params_shape, self.y.dtype)
+        return jnp.zeros(self.params_shape, self.y.dtype) if self.origin is None else self.origin
 
     def null_point(self) -> Point:
-        eta = jnp.zeros_like(self.y)
-        return self._point(self.start(), eta if self.offset is None else eta + self.offset)
+        if self.origin is not None:
+            return self.evaluate(self.origin)
+        return self._point(self.start(), self._plus_offset(jnp.zeros_like(self.y)))
 
     def evaluate(self, params: Array) -> Point:
-        return self._point(params, self._predictor(params))
+        return self._point(params, self._plus_offset(self.design.matvec_on_support(params)))
 
     def value_at(self, point: Point) -> Array:
         return self._mean_loss(point.cache.eta)
@@ -153,9 +192,7 @@ class GLM(Loss):
     def hessian(self, point: Point) -> WeightedGram:
         # A constant, where it is one, lets lanes of a vmap over y share the Hessian.
         variance = self.family.variance(jnp.zeros(())) if self.quadratic else point.cache.variance
-        return WeightedGram(
-            self.design, self.weights * variance.astype(self.y.dtype), self.intercept
-        )
+        return self._gram(variance.astype(self.y.dtype))
 
     def null_deviance(self, null: Point) -> Array:
         # If the null model is exact, what is left of the deviance is rounding: no unit at all.
@@ -178,12 +215,14 @@ class GLM(Loss):
         return jnp.any(jnp.abs(change) > 0.5) & driven
 
     def noise_map(self) -> NoiseMap:
+        self._require_canonical()
         low, high = self.family.support
         return NoiseMap(WeightedGram(self.design, self.weights.ravel(), self.intercept), high - low)
 
     def deviation_gradient(self, expected: Loss) -> Array:
+        self._require_canonical()
         if not isinstance(expected, GLM) or differ(
-            self._replace(y=None), expected._replace(y=None)
+            self._replace(y=None, origin=None), expected._replace(y=None, origin=None)
         ):
             raise ValueError(
                 "the expected loss must have the same design, family, weights, offset and "
@@ -195,6 +234,8 @@ class GLM(Loss):
         return self.design.rmatvec(self.weights * noise)
 
     def growth(self, theta_star: Array) -> tuple[Array, Array]:
+        if not self.family.entrywise:
+            return super().growth(theta_star)  # L is flat along a shift of any row of θ.
         if theta_star.ndim > 1:
             # The tasks' excess losses add, so the weakest task's bound holds for all.
             nu, reach = jax.vmap(lambda t: self._task(t).growth(theta_star[:, t]))(
@@ -204,7 +245,8 @@ class GLM(Loss):
         n, p = self.design.shape
         if p > n:
             return super().growth(theta_star)
-        hessian = self.hessian(self.evaluate(theta_star)).dense()
+        point = self.evaluate(theta_star)
+        hessian = self.hessian(point).dense()
         # Work on the correlation matrix, so that the units of a column do not decide the rank.
         scale = ratio(jnp.ones_like(theta_star), root(jnp.diagonal(hessian)))
         values, vectors = jnp.linalg.eigh(scale * hessian * scale[:, None])
@@ -214,8 +256,13 @@ class GLM(Loss):
             nu, reach = 1 / jnp.diagonal(inverse).max(), jnp.zeros((), values.dtype)
         else:
             nu = 1 / jnp.linalg.eigvalsh(inverse)[-1]
-            reach = self.counted(jnp.linalg.norm(self.design.dense(), axis=1)).max()
-        return jnp.where(values[0] > 0, nu, 0), self.family.concordance * reach
+            # How far each ηᵢ can move for a unit of θ.
+            lengths = self.counted(root(self.design.row_squares()))
+            if self.intercept:
+                lengths += lengths.max()  # The best b undoes no more than the largest move.
+            reach = self.counted(self.family.steepness(point.cache.eta) * lengths)
+            reach = jnp.max(reach, where=lengths > 0, initial=0)
+        return jnp.where(values[0] > 0, nu, 0), reach
 
     def counted(self, values: Array) -> Array:
         """Per-sample values, zeroed where the weight is zero, since 0 · ∞ would be NaN."""
@@ -227,18 +274,43 @@ class GLM(Loss):
 
     def _task(self, index: Array) -> Self:
         offset = None if self.offset is None else jnp.take(self.offset, index, 1, mode="clip")
-        return self._replace(y=self.y[:, index], weights=self.weights.ravel(), offset=offset)
+        y, weights = self.y[:, index], self.weights.ravel()
+        return self._replace(y=y, weights=weights, offset=offset, origin=None)
+
+    def _gram(self, variance: Array) -> WeightedGram:
+        kind = WeightedGram if self.family.entrywise else SoftmaxGram
+        return kind(self.design, self.weights * variance, self.intercept)
+
+    def _in_domain(self, eta: Array) -> Array:
+        """η, with a harmless value where the weight is zero."""
+        return jnp.where(self.weights > 0, eta, min(0.0, self.family.eta_limit - 1))
+
+    def _given(self, intercept: Any, usage: str) -> Array:
+        if intercept is None and self.intercept:
+            raise ValueError(f"this loss has an intercept: call it as {usage}")
+        shift = jnp.asarray(0 if intercept is None else intercept, self.y.dtype)
+        if shift.size > 1 and shift.shape != self.y.shape[1:]:
+            raise ValueError(f"intercept must have shape {self.y.shape[1:]}, not {shift.shape}")
+        return shift
+
+    def _require_canonical(self) -> None:
+        if not self.family.canonical:
+            raise ValueError(
+                f"{self.family!r} has no rate and no finite deviation: without the canonical link, "
+                "`L_n − L` is not linear in θ, and no norm bounds it. Use link='canonical'"
+            )
 
     def _point(self, params: Array, eta: Array) -> Point:
         shift = jnp.zeros(eta.shape[1:], eta.dtype)
         if self.intercept:
-            best = partial(best_intercept, self.family, weights=self.weights.ravel())
-            shift = (best if eta.ndim == 1 else jax.vmap(best, 1))(eta, self.y)
-        eta = self.counted(eta + shift)
-        variance, residual = self.family.variance(eta), self.family.residual(eta, self.y)
+            best = partial(self.family.best_intercept, weights=self.weights.ravel())
+            has_tasks = eta.ndim > 1 and self.family.entrywise
+            shift = (jax.vmap(best, 1) if has_tasks else best)(eta, self.y)
+        eta = self._in_domain(eta + shift)
+        variance, residual = self.family.curvature(eta, self.y), self.family.residual(eta, self.y)
         if self.intercept:
             # One more Newton step, too small to add to b, makes the residuals sum to zero.
-            residual -= variance * ratio(self.mean(residual), self.mean(variance))
+            residual -= variance * self._gram(variance).intercept_change(self.mean(residual))
         value = inner(self.weights, self.family.fenchel_young(eta, self.y, 0.0))
         rounding = 4 * machine_eps(eta) * (value + inner(self.weights, jnp.abs(residual * eta)))
         gradient = self.design.rmatvec(self.weights * residual)
@@ -246,10 +318,9 @@ class GLM(Loss):
         return Point(params, intercept, value, rounding, gradient, _Fitted(eta, variance, residual))
 
     def _mean_loss(self, eta: Array) -> Array:
-        return inner(self.weights, self.family.log_partition(eta) - self.y * eta)
+        return inner(self.weights, self.family.loss(eta, self.y))
 
-    def _predictor(self, params: Array) -> Array:
-        eta = self.design.matvec(params)
+    def _plus_offset(self, eta: Array) -> Array:
         return eta if self.offset is None else eta + self.offset
 
     def _center_effect(self, params: Array) -> Array | float:
@@ -263,24 +334,17 @@ def _per_sample(values: Any, name: str, shape: tuple[int, ...]) -> Numeric:
     return array
 
 
-def _least_entries(X: Numeric, weights: Numeric) -> Numeric:
-    """Each column's value nearest zero, or zero if it has both signs.
-
-    Subtracting it removes a large mean and enlarges no entry. Subtracting the mean itself
-    would let one outlier round away all the others.
-    """
-    if isinstance(weights, np.ndarray) and not weights.all():
-        X = X[weights > 0]
-    return X.min(axis=0).clip(min=0) + X.max(axis=0).clip(max=0)
+def _as_offset(offset: Any, shape: tuple[int, ...]) -> Numeric:
+    """An offset that broadcasts against a y of this shape."""
+    offset = as_numeric(offset, "offset")
+    offset = _per_sample(offset, "offset", shape[: max(offset.ndim, 1)])
+    return offset.reshape(shape[0], -1) if len(shape) > 1 else offset
 
 
 def _requirements(
     y: Numeric, family: Family, weights: Numeric, offset: Numeric | None, intercept: bool
 ) -> Iterator[Requirement]:
-    low, high = family.support
-    yield finite("y", y)
-    within = f"lie in [{low:g}, {high:g}] for the {type(family).__name__} family"
-    yield Requirement("y", within, y, (y >= low) & (y <= high))
+    yield from family.conditions(y)
     yield nonnegative("weights", weights)
     yield Requirement("the sum of weights", "be positive", weights.sum(), weights.sum() > 0)
     if offset is not None:

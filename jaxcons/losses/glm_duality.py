@@ -55,7 +55,10 @@ class GLMDuality(Duality, Node):
         """The rounding error in η, given the size of the terms of Xθ."""
         loss = self.loss
         # A logarithm or an exponential adds a rounding of its own, even at η = 0.
-        size = terms + jnp.abs(point.cache.eta) + (not loss.quadratic)
+        # It is relative to the distance over which the curvature changes, taken as 1 if unknown.
+        steepness = loss.family.steepness(point.cache.eta)
+        own = jnp.where(steepness < jnp.inf, ratio(jnp.ones_like(steepness), steepness), 1)
+        size = terms + jnp.abs(point.cache.eta) + own
         if loss.center is not None:
             size += jnp.sum(jnp.abs(loss.center * point.params.T), axis=-1)
         return machine_eps(size) * size

@@ -1,6 +1,7 @@
 """Generalized linear models with a known θ*."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,12 +9,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcons import losses
-from jaxcons.arrays import Numeric, as_numeric, as_scalar, float_dtype, matmul
+from jaxcons.arrays import Numeric, as_numeric, as_scalar, float_dtype
 from jaxcons.families import Family, Gaussian
+from jaxcons.losses.glm_design import as_design, as_matrix
 from jaxcons.noise import Noise
 from jaxcons.populations.base import Population
 from jaxcons.pytree import static
 from jaxcons.requirements import Requirement, enforce, expect, finite, positive
+from jaxcons.sparse import is_sparse
 
 #: Designs with independent entries of mean 0 and variance 1.
 DESIGNS: dict[str, Callable[..., Array]] = {
@@ -27,10 +30,13 @@ class GLM(Population):
 
     Args:
         theta_star: the true coefficients, `(p,)` or `(p, tasks)`, in the dtype of the trials.
+            For the multinomial, `(p, classes)`.
         family: `Gaussian()` by default.
         design: `"rademacher"` for ±1 entries, `"gaussian"`, an array whose first n rows are
-            used, or a function `(key, (n, p)) -> X`.
-        sigma: the standard deviation of Gaussian noise. Other families have none to set.
+            used, or a function `(key, (n, p)) -> X`. X may be sparse. The canonical Gamma needs
+            one with `Xθ* < 0`.
+        sigma: the standard deviation of Gaussian noise, or the coefficient of variation of a
+            Gamma response. Other families have none to set.
 
     >>> population = populations.GLM([1.0, 0.0], families.Gaussian(), sigma=0.5)
     >>> population.noise(population.expected_loss(jax.random.key(0), n=10))
@@ -56,7 +62,12 @@ class GLM(Population):
             )
         family = Gaussian() if family is None else family
         expect(family, Family, "family", "families.Poisson()")
-        if not isinstance(family, Gaussian):
+        if not family.entrywise and (theta_star.ndim != 2 or theta_star.shape[1] < 2):
+            raise ValueError(
+                f"theta_star must have shape (features, classes) for {type(family).__name__}, "
+                f"not {theta_star.shape}"
+            )
+        if not family.free_scale:
             must = f"be left out, since the mean sets the noise of {type(family).__name__}"
             enforce(Requirement("sigma", must, sigma, sigma == 1))
         enforce(finite("theta_star", theta_star), positive("sigma", sigma))
@@ -64,6 +75,9 @@ class GLM(Population):
             raise ValueError(
                 f"design must be one of {list(DESIGNS)}, an array or a function, not {design!r}"
             )
+        if is_sparse(design):
+            # A SciPy matrix cannot be a leaf of a pytree.
+            design = partial(_first_rows, as_matrix(design, "design"))
         is_recipe = isinstance(design, str) or callable(design)
         self._assign(
             theta_star=theta_star,
@@ -86,7 +100,7 @@ class GLM(Population):
             raise ValueError(
                 f"the design gives shape {X.shape}, but n and theta_star ask for {shape}"
             )
-        return self._expected(jnp.asarray(X, dtype))
+        return self._expected(X.astype(dtype) if is_sparse(X) else jnp.asarray(X, dtype))
 
     def draw(self, key: Array, expected: losses.Loss) -> losses.GLM:
         assert isinstance(expected, losses.GLM)
@@ -100,14 +114,23 @@ class GLM(Population):
     def reduce(self, expected: losses.Loss) -> tuple[Population, losses.Loss]:
         assert isinstance(expected, losses.GLM)
         n, p = expected.design.shape
-        if type(self.family) is not Gaussian or n <= p:
+        if type(self.family) is not Gaussian or n <= p or expected.design.sparse:
             return self, expected
         # With X = QR, Qᵀe is again white Gaussian noise, so p rows carry all that n do.
         shrink = (p / n) ** 0.5
         triangle = jnp.linalg.qr(expected.design.dense(), mode="r")
         return self._replace(sigma=self.sigma * shrink), self._expected(triangle * shrink)
 
-    def _expected(self, X: Array) -> losses.GLM:
-        mean = self.family.mean(matmul(X, jnp.asarray(self.theta_star, X.dtype)))
-        enforce(finite("design", X), finite("the mean response at theta_star", mean))
+    def _expected(self, X: Any) -> losses.GLM:
+        design, _ = as_design(as_matrix(X, "design"), "design", X.dtype, None)
+        eta, limit = design.matvec(jnp.asarray(self.theta_star, X.dtype)), self.family.eta_limit
+        if limit < jnp.inf:
+            must = f"be below {limit:g} for {self.family!r}, which takes a design that makes it so"
+            enforce(Requirement("(design @ theta_star)", must, eta, eta < limit))
+        mean = self.family.mean(eta)
+        enforce(finite("the mean response at theta_star", mean))
         return losses.GLM(X, mean, self.family)
+
+
+def _first_rows(X: Any, key: Array, shape: tuple[int, int]) -> Any:
+    return X[: shape[0]]

@@ -135,7 +135,7 @@ def spoiled(values, index, entry):
         ({"family": families.Poisson()}, r"\[0, inf\] for the Poisson"),
         ({"y": np.ones(50), "family": families.Bernoulli(), "intercept": True}, "class.*always 1"),
         ({"y": ["no", "yes"] * 25}, "y must be.*numbers.*no"),
-        ({"X": sparse.csr_array(X)}, "X must be a dense array.*csr_array"),
+        ({"y": sparse.csr_array(X)}, "y must be a dense array.*csr_array"),
         ({"X": X + 1j}, "real numbers"),
         ({"X": np.ma.masked_less(X, 0)}, "masked"),
         ({"family": "poisson"}, "family must be an instance"),

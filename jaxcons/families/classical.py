@@ -1,0 +1,108 @@
+"""The families of least squares, logistic and log-linear regression."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import logit
+
+from jaxcons import noise
+from jaxcons.families.base import Family, poisson_divergence
+
+
+class Gaussian(Family):
+    """`A(η) = η²/2`: least squares, less the constant `y²/2`.
+
+    >>> float(families.Gaussian().log_partition(jnp.array(3.0)))
+    4.5
+    """
+
+    concordance = 0.0
+    free_scale = True
+
+    def log_partition(self, eta: Array) -> Array:
+        return eta**2 / 2
+
+    def mean(self, eta: Array) -> Array:
+        return eta
+
+    def variance(self, eta: Array) -> Array:
+        return jnp.ones_like(eta)
+
+    def link(self, mean: Array) -> Array:
+        return mean
+
+    def fenchel_young(self, eta: Array, y: Array, residual: Array | float) -> Array:
+        return ((eta - y) - residual) ** 2 / 2
+
+    def sample(self, key: Array, mean: Array, sigma: Array) -> Array:
+        return mean + sigma * jax.random.normal(key, mean.shape, mean.dtype)
+
+    def noise_model(self, mean: Array, sigma: Array) -> noise.Noise:
+        return noise.SubGaussian(sigma)
+
+
+class Bernoulli(Family):
+    """`A(η) = log(1 + exp η)`: logistic regression. y is 0, 1 or a proportion between them.
+
+    >>> float(families.Bernoulli().variance(jnp.array(0.0)))
+    0.25
+    """
+
+    support = (0.0, 1.0)
+    concordance = 1.0
+
+    def log_partition(self, eta: Array) -> Array:
+        return jax.nn.softplus(eta)
+
+    def mean(self, eta: Array) -> Array:
+        return jax.nn.sigmoid(eta)
+
+    def variance(self, eta: Array) -> Array:
+        return self.mean(eta) * self.mean(-eta)
+
+    def link(self, mean: Array) -> Array:
+        return logit(mean)
+
+    def residual(self, eta: Array, y: Array) -> Array:
+        return (1 - y) * self.mean(eta) - y * self.mean(-eta)
+
+    def fenchel_young(self, eta: Array, y: Array, residual: Array | float) -> Array:
+        # The successes and the failures are each a Poisson term.
+        common = jnp.log1p(jnp.exp(-jnp.abs(eta)))
+        successes = poisson_divergence(jnp.minimum(eta, 0) - common, y + residual)
+        failures = poisson_divergence(jnp.minimum(-eta, 0) - common, (1 - y) - residual)
+        return successes + failures
+
+    def sample(self, key: Array, mean: Array, sigma: Array) -> Array:
+        return jax.random.bernoulli(key, mean).astype(mean.dtype)
+
+    def noise_model(self, mean: Array, sigma: Array) -> noise.Noise:
+        return noise.Bounded(1.0)
+
+
+class Poisson(Family):
+    """`A(η) = exp η`: log-linear regression. y is a count or a rate, never negative.
+
+    >>> float(families.Poisson().link(jnp.array(1.0)))
+    0.0
+    """
+
+    support = (0.0, jnp.inf)
+    concordance = 1.0
+
+    def log_partition(self, eta: Array) -> Array:
+        return jnp.exp(eta)
+
+    mean = variance = log_partition
+
+    def link(self, mean: Array) -> Array:
+        return jnp.log(mean)
+
+    def fenchel_young(self, eta: Array, y: Array, residual: Array | float) -> Array:
+        return poisson_divergence(eta, y + residual)
+
+    def sample(self, key: Array, mean: Array, sigma: Array) -> Array:
+        return jax.random.poisson(key, mean).astype(mean.dtype)
+
+    def noise_model(self, mean: Array, sigma: Array) -> noise.Noise:
+        return noise.SubExponential(variance=mean.max(), scale=1 / 3)

@@ -1,0 +1,78 @@
+"""From the X that a user holds to the design that a GLM works with."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcons.arrays import Numeric, as_numeric, ratio, root, to_device
+from jaxcons.design import DenseDesign, Design
+from jaxcons.hessians import WeightedGram
+from jaxcons.requirements import enforce, finite
+from jaxcons.sparse import as_sparse, is_sparse, to_design
+
+
+def as_matrix(X: Any, name: str) -> Any:
+    """X as a dense or a sparse matrix of finite numbers."""
+    X = X if is_sparse(X) else as_numeric(X, name)
+    if X.ndim != 2 or 0 in X.shape:
+        raise ValueError(f"{name} must have shape (samples, features), not {X.shape}")
+    if is_sparse(X):
+        return as_sparse(X, name)
+    enforce(finite(name, X))
+    return X
+
+
+def as_design(
+    X: Any, name: str, dtype: np.dtype, weights: Numeric | None
+) -> tuple[Design, Array | None]:
+    """The result of `as_matrix` as a design, and what was subtracted from each of its columns.
+
+    Give weights only if an intercept will make up for that shift. NumPy data is shifted in its
+    own precision, before any rounding to float32.
+    """
+    if weights is None:
+        return to_design(X, dtype) if is_sparse(X) else DenseDesign(to_device(X, dtype, name)), None
+    if not is_sparse(X):
+        center = _least_entries(X, weights).astype(dtype)
+        return DenseDesign(to_device(X - center, dtype, name)), jnp.asarray(center)
+    center = np.zeros(X.shape[1], dtype)
+    # Only a column with every entry stored can be shifted and stay as sparse as it was.
+    if hasattr(X, "indptr") and (full := np.diff(X.indptr) == X.shape[0]).any():
+        places = X.indptr[:-1][full] + np.arange(X.shape[0])[:, None]
+        X = X.astype(np.result_type(X.dtype, dtype), copy=True)
+        center[full] = _least_entries(X.data[places], weights)
+        X.data[places] -= center[full]
+    return to_design(X, dtype), jnp.asarray(center)
+
+
+@partial(jax.jit, static_argnames="given")
+def standardized(
+    design: Design, center: Array | None, weights: Array, given: np.dtype
+) -> tuple[Design, Array | None, Array]:
+    """The design and its center with each column scaled to unit spread, and the factors.
+
+    A column with no spread, or none beyond the rounding of the `given` dtype, has the factor 0.
+    """
+    # Entries of at most 1 have squares that stay in range, whatever the units.
+    peaks = design.column_peaks(jnp.sign(weights), jnp.zeros(design.shape[1], weights.dtype))
+    bounded = design.scaled(ratio(jnp.ones_like(peaks), peaks))
+    spread = peaks * root(WeightedGram(bounded, weights, center is not None).diagonal())
+    if center is not None and jnp.issubdtype(given, jnp.floating):
+        spread = jnp.where(spread <= 2 * float(jnp.finfo(given).eps) * jnp.abs(center), 0, spread)
+    scale = ratio(jnp.ones_like(spread), spread)
+    return design.scaled(scale), None if center is None else center * scale, scale
+
+
+def _least_entries(X: Numeric, weights: Numeric) -> Numeric:
+    """Each column's value nearest zero, or zero if it has both signs.
+
+    Subtracting it removes a large mean and enlarges no entry. Subtracting the mean itself
+    would let one outlier round away all the others.
+    """
+    if isinstance(weights, np.ndarray) and not weights.all():
+        X = X[weights > 0]
+    return X.min(axis=0).clip(min=0) + X.max(axis=0).clip(max=0)
