@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcons.arrays import as_scalar, inner, is_traced, matmul, root, varying_like
+from jaxcons.arrays import as_scalar, inner, is_traced, root, varying_like
 from jaxcons.design import Design
 from jaxcons.losses import Loss
 from jaxcons.noise import Bounded, Noise, Spectrum
@@ -157,9 +157,5 @@ def _union_bound(noise: Noise, lengths: Array, peaks: Array, delta: Array) -> Ar
 
 def _spectrum(design: Design, weights: Array, center: Array, indices: Array) -> Spectrum:
     """The norms of `A_Gᵀ A_G` for each row G of `indices`."""
-    columns = design.columns(indices.ravel()).dense() - center[indices.ravel()]
-    blocks = jnp.moveaxis((weights[:, None] * columns).reshape(-1, *indices.shape), 1, 0)
-    # AᵀA and AAᵀ have the same nonzero eigenvalues: take the smaller matrix.
-    blocks = blocks if blocks.shape[1] >= blocks.shape[2] else blocks.mT
-    values = jnp.linalg.eigvalsh(matmul(blocks.mT, blocks))
+    values = design.group_eigenvalues(weights, center, indices)
     return Spectrum(values.sum(axis=1), root(jnp.sum(values**2, axis=1)), values[:, -1])
