@@ -28,10 +28,18 @@ def lambda_max(loss: Loss, regularizer: Regularizer) -> Array:
     origin = loss.start()
     free = regularizer.free(origin)
     if free is None or not (is_traced(free) or free.any()):
-        return _level(loss, regularizer, origin)
+        return _if_in_domain(_level(loss, regularizer, origin), loss, regularizer, origin)
     level, solution = _level_at_null_fit(loss, regularizer)
     reported(solution, loss, regularizer)
-    return level
+    return _if_in_domain(level, loss, regularizer, solution.params)
+
+
+@jax.jit
+def _if_in_domain(level: Array, loss: Loss, regularizer: Regularizer, params: Array) -> Array:
+    """No λ is enough if the loss is infinite once the penalized part of θ is zero."""
+    return level + jnp.where(
+        loss.evaluate(regularizer.ignored(params)).value == jnp.inf, jnp.inf, 0
+    )
 
 
 @jax.jit
