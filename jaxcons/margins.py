@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxcons.arrays import machine_eps
 from jaxcons.families import Bernoulli
@@ -71,6 +71,11 @@ class Margin(Node, ABC):
     def stiffness(self, curvature: Array) -> Array:
         """The curvature that steps should expect."""
         return jnp.ones_like(curvature)
+
+    def best(self, sides: Sides) -> Array:
+        """The θ that minimizes the cost: by default the least of a grid, and 0 in a tie."""
+        grid = jnp.asarray(sorted(np.linspace(-10, 10, 2001).round(2), key=abs), sides.up.dtype)
+        return grid[lax.map(lambda each: self.cost(grid, each).argmin(), sides)]
 
     def prox(self, v: Array, step: Array, sides: Sides) -> Landing:
         """The prox of the cost, for a margin that is not smooth."""
@@ -136,6 +141,9 @@ class Logistic(Margin):
 
     def stiffness(self, curvature: Array) -> Array:
         return curvature
+
+    def best(self, sides: Sides) -> Array:
+        return Bernoulli().link(sides.up)
 
     def fenchel_young(self, eta: Array, u: Array, sides: Sides) -> Array:
         return Bernoulli().fenchel_young(eta, sides.up, u)

@@ -44,6 +44,11 @@ def signs(name: str, values: Numeric, *, missing: bool = True) -> Requirement:
     return Requirement(name, "be 1 or -1, or NaN if missing", values, holds)
 
 
+def symmetric(name: str, matrix: Numeric, size: Numeric) -> Requirement:
+    """To within what float32 might have rounded off entries of this size."""
+    return Requirement(name, "be symmetric", matrix, abs(matrix - matrix.T) <= 1e-5 * size)
+
+
 def as_count(value: Any, name: str, least: int) -> int:
     """A whole number that shapes the program, and so cannot be traced."""
     if not isinstance(value, int | np.integer) or not least <= value < 2**32:
@@ -51,13 +56,13 @@ def as_count(value: Any, name: str, least: int) -> int:
     return int(value)
 
 
-def sample_weights(weights: Any, n: int, dtype: np.dtype) -> Array:
+def sample_weights(weights: Any, n: int, dtype: np.dtype, name: str = "weights") -> Array:
     """One weight per sample, scaled to sum to 1; equal by default."""
-    weights = on_host(as_numeric(np.ones(n) if weights is None else weights, "weights"))
+    weights = on_host(as_numeric(np.ones(n) if weights is None else weights, name))
     if weights.shape != (n,):
-        raise ValueError(f"weights must have shape {(n,)}, one per sample, not {weights.shape}")
+        raise ValueError(f"{name} must have shape {(n,)}, not {weights.shape}")
     total = weights.sum(dtype=float)
-    enforce(nonnegative("weights", weights), positive("the sum of weights", total))
+    enforce(nonnegative(name, weights), positive(f"the sum of {name}", total))
     return jnp.asarray(weights / abs(total), dtype)
 
 

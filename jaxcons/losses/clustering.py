@@ -61,7 +61,7 @@ class Clustering(Loss):
     ) -> None:
         family = Gaussian() if family is None else family
         expect(family, Family, "family", "families.Poisson()")
-        if not family.holds_origin:
+        if family.eta_limit <= 0:
             raise ValueError(f"{family!r} is not defined at θ = 0, where unused clusters rest")
         X = as_matrix(X, "X", "(samples, features)")
         enforce(*_valid(X, family))

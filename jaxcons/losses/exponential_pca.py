@@ -43,7 +43,7 @@ class ExponentialPCA(Entrywise):
     ) -> None:
         family = Gaussian() if family is None else family
         expect(family, Family, "family", "families.Poisson()")
-        if not family.entrywise or not family.holds_origin:
+        if not family.entrywise or family.eta_limit <= 0:
             raise ValueError(f"{family!r} cannot model entries one by one, starting from θ = 0")
         if not isinstance(intercept, bool | np.bool_ | str) or intercept not in _OFFSETS:
             raise ValueError(f"intercept must be one of {list(_OFFSETS)}, not {intercept!r}")

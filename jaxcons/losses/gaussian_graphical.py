@@ -11,7 +11,6 @@ from jax.scipy.linalg import solve_triangular
 from jaxcons.arrays import (
     Numeric,
     as_matrix,
-    as_scalar,
     float_dtype,
     inner,
     is_traced,
@@ -23,7 +22,7 @@ from jaxcons.arrays import (
 from jaxcons.hessians import Hessian
 from jaxcons.losses.base import Domain, Duality, DualPoint, Loss, NoiseMap, Point
 from jaxcons.pytree import Node, static
-from jaxcons.requirements import Requirement, enforce, finite
+from jaxcons.requirements import Requirement, as_count, enforce, finite, symmetric
 
 
 class GaussianGraphical(Loss):
@@ -74,11 +73,9 @@ class GaussianGraphical(Loss):
         S = as_matrix(S, "S", "(variables, variables)")
         if S.shape[0] != S.shape[1]:
             raise ValueError(f"S must be square, not of shape {S.shape}")
-        count = as_scalar(n, "n")
-        enforce(finite("S", S), Requirement("n", "be a whole number", n, (count >= 1) & (count % 1 == 0)))
+        enforce(finite("S", S))
         dtype, S = float_dtype(S), S.astype(float)
-        slack = 100 * np.finfo(dtype).eps ** 0.75 * abs(S.diagonal()[:, None] * S.diagonal()) ** 0.5
-        enforce(Requirement("S", "be symmetric", S, abs(S - S.T) <= slack))
+        enforce(symmetric("S", S, abs(S.diagonal()[:, None] * S.diagonal()) ** 0.5))
         if not is_traced(S):
             spread = np.sqrt(np.where(S.diagonal() == 0, 1, np.abs(S.diagonal())))
             values = np.linalg.eigvalsh(S / spread / spread[:, None])
@@ -86,7 +83,7 @@ class GaussianGraphical(Loss):
             name = "the least eigenvalue of S, as a correlation matrix,"
             enforce(Requirement(name, "not be negative", least, least >= floor))
         loss = object.__new__(cls)
-        loss._hold(S, dtype, int(n), penalize_diagonal, assume_centered)
+        loss._hold(S, dtype, as_count(n, "n", 1), penalize_diagonal, assume_centered)
         return loss
 
     def _hold(self, S: Numeric, dtype: np.dtype, n: int, penalize: bool, centered: bool) -> None:

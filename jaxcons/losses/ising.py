@@ -39,9 +39,10 @@ class Ising(Composed):
     """
 
     inner: GLM
-    sample_weights: Array
+    spins: Array
+    weights: Array
     means: Array  #: Of each column; NaN if the samples are not valid for the method.
-    complete: Array  #: Whether no spin is missing.
+    n: int | None = static()  #: The sample size that an expected loss stands for.
     method: str = static()
     penalize_diagonal: bool = static()
 
@@ -61,9 +62,10 @@ class Ising(Composed):
         valid = signs("samples", spins, missing=method == "pseudo").holds.all(axis=0)
         means = jnp.where(valid & (weights.min() >= 0), ratio(ups - downs, ups + downs), jnp.nan)
         self._assign(
-            sample_weights=weights,
+            spins=spins,
+            weights=weights,
             means=means,
-            complete=~jnp.isnan(spins).any(),
+            n=None,
             method=method,
             penalize_diagonal=bool(penalize_diagonal),
         )
@@ -103,19 +105,20 @@ class Ising(Composed):
         return self.method == "exact"
 
     def noise_map(self) -> NoiseMap:
-        return NoiseMap.of_sums(self.sample_weights, width=2.0)
+        return NoiseMap.of_sums(self._shares(), width=2.0)
 
     def own_rate(self, scale: Scale, noise: Noise | None, delta: Array) -> Array | None:
         if self.method == "exact":
             return None
-        enforce(Requirement("for a rate, complete", "be True: no NaN", self.complete, self.complete))
+        complete = self.spins == self.spins
+        enforce(Requirement("samples", "not be missing, for a rate", self.spins, complete))
         # A node's term is log 2 cosh m − x m. The second part is linear. The first is a mixture
         # of |m − b|, which contraction and McDiarmid's inequality bound. Each has half of δ.
         d = len(self.means)
         linear = jnp.sqrt(2 * jnp.log(4 * d**2 / delta))
         bent = 2 * (np.sqrt(2 * np.log(2 * d)) + 1) + jnp.sqrt(2 * jnp.log(4 * d / delta))
-        eps = scale.l1_factor(self.start()) * (linear + bent) * jnp.linalg.norm(self.sample_weights)
-        return jnp.where(self.complete, eps, jnp.nan)
+        eps = scale.l1_factor(self.start()) * (linear + bent) * jnp.linalg.norm(self._shares())
+        return jnp.where(complete.all(), eps, jnp.nan)
 
     def deviation_gradient(self, expected: Loss) -> Array:
         """The difference of the gradients at zero, which for the exact loss is the same everywhere."""
@@ -131,6 +134,9 @@ class Ising(Composed):
         values = jnp.linalg.eigvalsh(covariance)
         least = values[0] - len(self.inner.y) * machine_eps(values) * values[-1]
         return jnp.maximum(least, 0), jnp.full_like(least, 2 * len(values) ** 0.5)
+
+    def _shares(self) -> Array:
+        return self.weights if self.n is None else jnp.full(self.n, 1 / self.n, self.weights.dtype)
 
     def _finite_fields(self) -> Iterator[Requirement]:
         if not self.penalize_diagonal:

@@ -31,7 +31,7 @@ _BOUND: dict[str, Any] = {"linestyle": "--"}
 _PLAIN: dict[str, Any] = {"linestyle": ":"}
 
 
-def sweep_curves(table: Table, delta: float, swept: str) -> Figure:
+def sweep_curves(table: Table, delta: float, swept: str, exact: bool = True) -> Figure:
     """Draw a sweep's summary, each column shaped `(n, α)`, with a colour per `table[swept]`."""
     fitted = swept in table
     with plt.rc_context(_STYLE):
@@ -39,7 +39,7 @@ def sweep_curves(table: Table, delta: float, swept: str) -> Figure:
         figure, grid = plt.subplots(*shape, figsize=size, layout="constrained", squeeze=False)
         axes = grid.ravel()
         quantile = f"{1 - delta:g} quantile"
-        _draw_rate(axes[0], table, quantile)
+        _draw_rate(axes[0], table, quantile if exact else f"{quantile} of a lower bound")
         axes[0].set(
             title="(a) " * fitted + "Deviation (Assumption A)",
             ylabel=rf"$\varepsilon(n,\,\delta={delta:g})$",

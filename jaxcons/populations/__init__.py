@@ -1,6 +1,11 @@
 """Data-generating processes with a known truth, each under the name of its loss."""
 
 from jaxcons.populations.base import Population
+from jaxcons.populations.clustering import Clustering
+from jaxcons.populations.gaussian_graphical import GaussianGraphical
 from jaxcons.populations.glm import GLM
+from jaxcons.populations.ising import Ising
+from jaxcons.populations.matrices import ExponentialPCA, MaxMargin
+from jaxcons.populations.pac_bayes import GaussianPosterior, PACBayes
 
-__all__ = ["GLM", "Population"]
+__all__ = ["GLM", "Clustering", "ExponentialPCA", "GaussianGraphical", "GaussianPosterior", "Ising", "MaxMargin", "PACBayes", "Population"]

@@ -1,13 +1,16 @@
 """What a sweep needs to know of the distribution that data comes from."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 from jax import Array
 
-from jaxcons.arrays import Numeric
+from jaxcons.arrays import Numeric, as_matrix, as_scalar
+from jaxcons.families import Family
 from jaxcons.losses import Loss
 from jaxcons.noise import Noise
 from jaxcons.pytree import Node
+from jaxcons.requirements import Requirement, enforce, expect, finite, positive, symmetric
 
 
 class Population(Node, ABC):
@@ -37,3 +40,22 @@ class Population(Node, ABC):
     def reduce(self, expected: Loss) -> tuple["Population", Loss]:
         """A cheaper population and its expected loss, whose draws of `L_n` have the same law."""
         return self, expected
+
+
+def noise_scale(sigma: Any, family: Family) -> Numeric:
+    """The `sigma` of a family's `sample`, which only a family with a free scale may be given."""
+    expect(family, Family, "family", "families.Poisson()")
+    sigma = as_scalar(sigma, "sigma")
+    must = f"be left out, since the mean sets the noise of {type(family).__name__}"
+    enforce(Requirement("sigma", must, sigma, family.free_scale | (sigma == 1)))
+    enforce(positive("sigma", sigma))
+    return sigma
+
+
+def symmetric_matrix(values: Any, name: str) -> Numeric:
+    """A finite matrix that is symmetric but for rounding, which is removed."""
+    matrix = as_matrix(values, name, "(nodes, nodes)")
+    if matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(f"{name} must be square, not of shape {matrix.shape}")
+    enforce(finite(name, matrix), symmetric(name, matrix, abs(matrix).max()))
+    return (matrix + matrix.T) / 2

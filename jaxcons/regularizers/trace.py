@@ -1,11 +1,14 @@
 """The trace norm, which favours matrices of low rank."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcons.arrays import as_float, magnitude, matmul, ratio
+from jaxcons.arrays import as_float, magnitude, matmul, ratio, root
+from jaxcons.regularizers import partial_svd
 from jaxcons.regularizers.base import Norm
 
 
@@ -25,14 +28,27 @@ class Trace(Norm):
             )
 
     def __call__(self, params: ArrayLike) -> Array:
-        return magnitude(jnp.linalg.svdvals(self._matrix(params))).sum()
+        matrix = self._matrix(params)
+        return _sketched_sum(matrix) if partial_svd.widths(matrix.shape) else _sum(matrix)
 
     def prox(self, v: ArrayLike, step: ArrayLike) -> Array:
         v = self._matrix(v)
         return _shrink(v, jnp.asarray(step, v.dtype))
 
     def dual(self, w: ArrayLike) -> Array:
-        return jnp.linalg.svdvals(self._matrix(w))[0]
+        # Squaring loses the small singular values, but not the largest.
+        w = self._matrix(w)
+        unit = jax.lax.stop_gradient(jnp.abs(w).max())
+        tall = ratio(w if len(w) >= len(w.T) else w.T, unit)
+        return unit * root(jnp.linalg.eigvalsh(matmul(tall.T, tall))[-1])
+
+    def blank_memory(self, params: Array) -> partial_svd.Subspace | None:
+        return partial_svd.blank_subspace(params) if partial_svd.widths(params.shape) else None
+
+    def warm_prox(self, v: Array, step: Array, memory: Any, stride: Array) -> tuple[Array, Any]:
+        if memory is None:
+            return self.prox(v, step), None
+        return partial_svd.shrink(self._matrix(v), step, memory, stride)
 
     def l1_factor(self, params: Array) -> Array:
         return jnp.asarray(self._matrix(params).size ** 0.5, params.dtype)
@@ -42,6 +58,14 @@ class Trace(Norm):
         self.check_shape(matrix.shape)
         # LAPACK may never return from an infinity, and returns at once from a NaN.
         return jnp.where(jnp.isinf(matrix), jnp.nan, matrix)
+
+
+def _sum(matrix: Array) -> Array:
+    return magnitude(jnp.linalg.svdvals(matrix)).sum()
+
+
+_sketched_sum = jax.custom_jvp(jax.jit(lambda matrix: partial_svd.trace_norm(matrix, _sum)))
+_sketched_sum.defjvp(lambda primals, tangents: jax.jvp(_sum, primals, tangents))
 
 
 @jax.custom_jvp

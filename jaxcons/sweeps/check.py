@@ -23,6 +23,7 @@ class Check:
     violations: tuple[int, ...]  #: And those that broke the promise.
     fits: int
     unconverged: int
+    deviations_exact: bool
 
     @classmethod
     def of(cls, result: "SweepResult", level: float) -> "Check":
@@ -48,6 +49,7 @@ class Check:
             violations=tuple(int(np.sum(fits & ~kept)) for fits, kept in promised),
             fits=result.converged.size,
             unconverged=int(np.sum(~result.converged)),
+            deviations_exact=bool(result.deviations_exact.all()),
         )
 
     @property
@@ -81,6 +83,8 @@ class Check:
             lines.append(
                 f"  n = {n:<8} exceeded in {self.exceedances[i]} of {self.trials}: {outcome}"
             )
+        if not self.deviations_exact:
+            lines.append("  the deviations are lower bounds: they can refute eps, but not confirm it")
         names = ("1 (excess loss)", "2 (error)", "3 (signs)")
         for name, tested, broken in zip(names, self.tested, self.violations, strict=True):
             outcome = f"broken in {broken} of" if broken else "held in all"

@@ -29,6 +29,7 @@ class SweepResult:
     swept: str  #: `"alphas"` or `"lams"`: the one that is the same for every n.
     eps_theory: np.ndarray  #: `(n,)`.
     deviations: np.ndarray  #: `(n, trials)`.
+    deviations_exact: np.ndarray  #: `(n,)`; False where they are only lower bounds.
 
     # One value for each n and α. The bounds use the largest gap of the converged fits.
     alphas: np.ndarray
@@ -42,7 +43,7 @@ class SweepResult:
     error: np.ndarray  #: `‖θ̂ − θ*‖∞`.
     signs_recovered: np.ndarray  #: Whether θ̂, thresholded as in Theorem 3, has the signs of θ*.
     plain_signs_recovered: np.ndarray  #: Whether θ̂ itself has.
-    gap: np.ndarray
+    gap: np.ndarray  #: ξ: the duality gap or, if there is none, the objective above that at θ*.
     converged: np.ndarray
 
     @property
@@ -104,7 +105,7 @@ class SweepResult:
         table = {
             name: column.reshape(len(self.ns), -1)[by_n] for name, column in self.summary().items()
         }
-        return sweep_curves(table, self.delta, self.swept.removesuffix("s"))
+        return sweep_curves(table, self.delta, self.swept.removesuffix("s"), self.deviations_exact.all())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything to one file, which `load` reads back."""

@@ -1,5 +1,6 @@
 """Run the trials of a sweep: compiled chunks, with the bookkeeping on the host between them."""
 
+import math
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -15,6 +16,7 @@ from jaxcons.arrays import as_numeric, as_parameter, as_scalar, on_cpu
 from jaxcons.losses import Loss
 from jaxcons.noise import Noise
 from jaxcons.populations import Population
+from jaxcons.pytree import Node
 from jaxcons.regularizers import Regularizer
 from jaxcons.requirements import Requirement, enforce, expect, nonnegative, positive, probability
 from jaxcons.solvers import ConvergenceWarning, solve
@@ -36,8 +38,8 @@ class _Fits(NamedTuple):
 
 
 def sweep(
-    population: Population,
-    regularizer: Regularizer,
+    population: Population | Callable[[int], Population],
+    regularizer: Regularizer | Callable[[int], Regularizer],
     ns: Any,
     alphas: Any = None,
     *,
@@ -56,8 +58,8 @@ def sweep(
     on the seed, n and its index.
 
     Args:
-        population: the truth, and how data is drawn.
-        regularizer: R.
+        population: the truth, and how data is drawn; or a function that gives it for each n.
+        regularizer: R, or a function that gives it for each n.
         ns: the sample sizes.
         alphas: the values of α. With neither these nor `lams`, only ε is measured.
         lams: fixed values of λ, instead of `alphas`.
@@ -76,7 +78,6 @@ def sweep(
     """
     from tqdm.auto import tqdm
 
-    expect(population, Population, "population", "populations.GLM(theta_star)")
     if alphas is not None and lams is not None:
         raise ValueError("give alphas or lams, not both")
     if unknown := solve_options.keys() - {"tol", "max_steps", "solver"}:
@@ -94,7 +95,8 @@ def sweep(
     # Trials share the design, so whole-problem steps become matrix products.
     solver = solve_options.pop("solver", "proximal_gradient")
 
-    def run(n: int, bar: Any) -> dict[str, Any]:
+    def run(n: int, population: Any, regularizer: Any, bar: Any) -> dict[str, Any]:
+        expect(population, Population, "population", "populations.GLM(theta_star)")
         design_key, noise_key = jax.random.split(jax.random.fold_in(jax.random.key(seed), n))
         expected = population.expected_loss(design_key, n)
         assumed = population.noise(expected) if noise is None else noise
@@ -120,6 +122,7 @@ def sweep(
             "lams": lam_row,
             "eps_theory": eps,
             "deviations": deviations,
+            "deviations_exact": expected.linear_deviation,
             "loss_bound": promised.loss,
             "error_bound": promised.error,
             "signs_guaranteed": promised.signs,
@@ -128,7 +131,7 @@ def sweep(
 
     quiet = None if progress is None else not progress
     with tqdm(total=len(ns) * trials, unit="trial", disable=quiet) as bar:
-        rows = [run(int(n), bar) for n in ns]
+        rows = [run(n, _at(n, population), _at(n, regularizer), bar) for n in ns.tolist()]
     stacked = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
     result = SweepResult(ns=ns, delta=float(delta), seed=int(seed), swept=name, **stacked)
     if not result.converged.all():
@@ -139,6 +142,11 @@ def sweep(
             stacklevel=2,
         )
     return result
+
+
+def _at(n: int, given: Any) -> Any:
+    """What was given, or its value at n if it is a function."""
+    return given(n) if callable(given) and not isinstance(given, Node | type) else given
 
 
 _bounds = jax.jit(theory.bounds)
@@ -165,13 +173,16 @@ def _run_chunk(
 
     def fit(loss: Loss, alpha: Array, lam: Array) -> _Fits:
         solution = solve(loss, regularizer, lam, solver=solver, **solve_options)
-        tau = theory.bounds(expected, regularizer, theta_star, eps, alpha, solution.gap).error
+        # The theorems need only that the objective is within ξ of that at θ*.
+        ours, truth = (loss.evaluate(x).value + regularizer.times(lam, x) for x in (solution.params, theta_star))
+        gap = jnp.where(solution.gap < jnp.inf, solution.gap, jnp.maximum(ours - truth, 0))
+        tau = theory.bounds(expected, regularizer, theta_star, eps, alpha, gap).error
         return _Fits(
             excess_loss=expected.evaluate(solution.params).value - least_loss,
             error=jnp.abs(solution.params - theta_star).max(),
             signs_recovered=has_true_signs(theory.threshold(solution.params, tau)),
             plain_signs_recovered=has_true_signs(solution.params),
-            gap=solution.gap,
+            gap=gap,
             converged=solution.converged,
         )
 
@@ -189,7 +200,8 @@ def _run_chunk(
 def _chunk_size(expected: Loss, trials: int, fits_per_trial: int) -> int:
     """The size of the fewest chunks within the limit; they are equal, so one compile serves."""
     limit = _ENTRIES_ON_CPU if on_cpu() else _ENTRIES_ON_ACCELERATOR
-    longest = max(max(np.shape(leaf), default=1) for leaf in jax.tree.leaves(expected))
+    sides = (max(np.shape(leaf), default=1) for leaf in jax.tree.leaves(expected))
+    longest = max(*sides, math.prod(expected.params_shape), getattr(expected, "n", None) or 1)
     chunks = min(trials, -(-trials * max(fits_per_trial, 1) * longest // limit))
     return -(-trials // chunks)
 

@@ -3,12 +3,13 @@
 import os
 import zipfile
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _VERSION_KEY = "jaxcons_sweep_format"
 
 
@@ -29,7 +30,8 @@ def read(path: str | os.PathLike[str], names: list[str]) -> dict[str, Any]:
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             version = int(archive[_VERSION_KEY])
-            arrays = {name: archive[name] for name in names if version <= FORMAT_VERSION}
+            saved = _upgraded(archive, version)
+            arrays = {name: saved[name] for name in names if version <= FORMAT_VERSION}
     except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError) as error:
         raise ValueError(f"{path} is damaged or is not a jaxcons sweep: {error}") from None
     if version > FORMAT_VERSION:
@@ -37,3 +39,9 @@ def read(path: str | os.PathLike[str], names: list[str]) -> dict[str, Any]:
             f"{path} has format {version}, past the {FORMAT_VERSION} known here; upgrade jaxcons"
         )
     return {name: array if array.ndim else array.item() for name, array in arrays.items()}
+
+
+def _upgraded(archive: Mapping[str, np.ndarray], version: int) -> Mapping[str, np.ndarray]:
+    if version == 1:  # It held only losses whose deviation is exact.
+        return {**archive, "deviations_exact": np.ones(archive["ns"].shape, bool)}
+    return archive

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcons.arrays import as_scalar, inner, is_traced, matmul, root, varying_like
+from jaxcons.arrays import as_scalar, inner, is_traced, root, varying_like
 from jaxcons.design import Design
 from jaxcons.losses import Loss
 from jaxcons.noise import Bounded, Noise, Spectrum
@@ -26,11 +26,13 @@ _BISECTIONS = 64
 def deviation(loss: Loss, expected_loss: Loss, regularizer: Regularizer) -> Array:
     """`sup_θ |L_n(θ) − L(θ)| / c(θ)`, the quantity that a rate bounds.
 
+    Unless `loss.linear_deviation`, that is a nonconvex problem, and this is a lower bound.
+
     >>> loss = losses.GLM([[1.0], [1.0]], [1.0, 2.0])
     >>> float(jc.deviation(loss, loss.with_response([1.0, 1.0]), reg.L1()))
     0.5
     """
-    return scale_of(regularizer, loss).dual(loss.deviation_gradient(expected_loss))
+    return loss.deviation(expected_loss, scale_of(regularizer, loss))
 
 
 def rate(
@@ -63,7 +65,13 @@ def rate(
         raise ValueError(f"method must be 'tightest' or 'paper', not {method!r}")
     delta = as_scalar(delta, "delta")
     enforce(probability("delta", delta))
-    norm, width = scale_of(regularizer, loss), loss.noise_map().width
+    norm = scale_of(regularizer, loss)
+    if (own := loss.own_rate(norm, noise, delta)) is not None:
+        if method == "paper":
+            raise ValueError(f"{type(loss).__name__} has only its own rate; leave `method` out")
+        sound = satisfied([probability("delta", delta), *loss.requirements(), *norm.requirements()])
+        return jnp.where(sound, own, jnp.nan).astype(loss.start().dtype)
+    width = loss.noise_map().width
     if noise is None and width == jnp.inf:
         raise ValueError(
             "the responses are unbounded, so say what their noise is: noise.SubGaussian(sigma), "
@@ -157,9 +165,5 @@ def _union_bound(noise: Noise, lengths: Array, peaks: Array, delta: Array) -> Ar
 
 def _spectrum(design: Design, weights: Array, center: Array, indices: Array) -> Spectrum:
     """The norms of `A_Gᵀ A_G` for each row G of `indices`."""
-    columns = design.columns(indices.ravel()).dense() - center[indices.ravel()]
-    blocks = jnp.moveaxis((weights[:, None] * columns).reshape(-1, *indices.shape), 1, 0)
-    # AᵀA and AAᵀ have the same nonzero eigenvalues: take the smaller matrix.
-    blocks = blocks if blocks.shape[1] >= blocks.shape[2] else blocks.mT
-    values = jnp.linalg.eigvalsh(matmul(blocks.mT, blocks))
+    values = design.group_eigenvalues(weights, center, indices)
     return Spectrum(values.sum(axis=1), root(jnp.sum(values**2, axis=1)), values[:, -1])

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcons.arrays import as_float, as_parameter, machine_eps, ratio
-from jaxcons.losses import Loss
+from jaxcons.losses.base import Domain, Loss
 from jaxcons.regularizers import Regularizer
 from jaxcons.requirements import Requirement, enforce, finite, nonnegative
 from jaxcons.theory.rates import scale_of
@@ -48,6 +48,8 @@ def bounds(
             "an unpenalized intercept breaks Assumption B unless the loss is Gaussian; "
             "fit it as a penalized column of ones to keep the theorems"
         )
+    if Domain.FREE_DIAGONAL in expected_loss.domain:
+        raise ValueError("an unpenalized diagonal breaks Assumption B; pass penalize_diagonal=True")
     scale, start = scale_of(regularizer, expected_loss), expected_loss.start()
     given = {"theta_star": theta_star, "eps": eps, "alpha": alpha, "gap": gap}
     theta_star, eps, alpha, gap = (as_parameter(value, name) for name, value in given.items())
@@ -56,11 +58,13 @@ def bounds(
     enforce(finite("theta_star", theta_star), nonnegative("eps", eps), nonnegative("alpha", alpha))
     enforce(Requirement("gap", "be non-negative", gap, gap >= 0))
     theta_star, eps, alpha, gap = (x.astype(start.dtype) for x in (theta_star, eps, alpha, gap))
-    enforce(_is_minimizer(expected_loss, jnp.asarray(theta_star)))
+    nu, reach = expected_loss.growth(theta_star)
+    # Theorem 1 holds for any θ*; the others need the minimizer.
+    minimizes = _is_minimizer(expected_loss, jnp.asarray(theta_star))
+    enforce(minimizes._replace(holds=minimizes.holds | (nu == 0)))
 
     size = alpha * regularizer(theta_star) + scale(theta_star) + regularizer.kappa
     excess = jnp.where(alpha >= 1, eps * size + gap, jnp.inf)
-    nu, reach = expected_loss.growth(theta_star)
     tau = (reach * excess + jnp.sqrt((reach * excess) ** 2 + 8 * nu * excess)) / (2 * nu)
     tau = jnp.where((nu > 0) & (excess < jnp.inf), tau, jnp.inf)
     weakest = jnp.min(jnp.abs(theta_star), where=theta_star != 0, initial=jnp.inf)
