@@ -106,13 +106,17 @@ class Hinge(Margin):
         # The slope is −up, then down − up between the kinks at ∓1, then down.
         left, middle, right = -sides.up, sides.down - sides.up, sides.down
         at_left, at_right = (v + 1) / step, (v - 1) / step
-        slope = jnp.where(at_left < middle, jnp.maximum(at_left, left), jnp.clip(at_right, middle, right))
+        slope = jnp.where(
+            at_left < middle, jnp.maximum(at_left, left), jnp.clip(at_right, middle, right)
+        )
         on_kink = (slope > left) & (slope < right) & (slope != middle)
         return Landing(v - step * slope, slope, on_kink / step)
 
     def fenchel_young(self, eta: Array, u: Array, sides: Sides) -> Array:
         conjugate = jnp.maximum(-u - 2 * sides.up, u - 2 * sides.down)
-        term = self.cost(eta, sides) + conjugate - u * eta + 4 * machine_eps(eta) * (1 + jnp.abs(eta))
+        term = (
+            self.cost(eta, sides) + conjugate - u * eta + 4 * machine_eps(eta) * (1 + jnp.abs(eta))
+        )
         return jnp.where((-sides.up <= u) & (u <= sides.down), term, jnp.inf)
 
 
@@ -189,13 +193,17 @@ class OwnMargin(Margin):
     def prox(self, v: Array, step: Array, sides: Sides) -> Landing:
         # If f is not convex, this is a local minimum that lies downhill from v.
         slope = self.slope(v, sides)
-        far = v - step * jnp.sign(slope) * jnp.maximum(jnp.abs(slope), 2 * _examine(self.function)[1])
+        far = v - step * jnp.sign(slope) * jnp.maximum(
+            jnp.abs(slope), 2 * _examine(self.function)[1]
+        )
         low, high = bracket(
             lambda x: x - v + step * self.slope(x, sides), jnp.minimum(v, far), jnp.maximum(v, far)
         )
         on_kink = self.slope(high, sides) - self.slope(low, sides) > machine_eps(v) ** 0.5
         bend = self.curvature(high, sides)
-        return Landing(high, (v - high) / step, jnp.where(on_kink, 1 / step, bend / (1 + step * bend)))
+        return Landing(
+            high, (v - high) / step, jnp.where(on_kink, 1 / step, bend / (1 + step * bend))
+        )
 
 
 MARGINS = {"hinge": Hinge(), "logistic": Logistic(), "ramp": Ramp()}
@@ -208,12 +216,14 @@ def _examine(function: Callable[[Array], Array]) -> tuple[bool, float]:
     for count in (_COARSE, _FINE):
         with jax.ensure_compile_time_eval():
             t = jnp.linspace(-_REACH, _REACH, count)
-            values = function(t)
-            if jnp.shape(values) != t.shape:
+            values = np.asarray(function(t))
+            if values.shape != t.shape:
                 raise ValueError("margin must act on an array entry by entry")
             slopes.append(np.asarray(jax.grad(lambda t: jnp.sum(function(t)))(t)))
         if not (sound := np.isfinite(values) & np.isfinite(slopes[-1])).all():
-            raise ValueError(f"margin must be finite and Lipschitz, but is not at {t[sound.argmin()]:.3g}")
+            raise ValueError(
+                f"margin must be finite and Lipschitz, but is not at {t[sound.argmin()]:.3g}"
+            )
     # Across a kink the slope's rise stays the same on a finer grid, and elsewhere it shrinks.
     coarse, fine = (np.diff(s[len(s) // 4 : -len(s) // 4]).max() for s in slopes)
     steepest = np.abs(slopes[0][np.abs(np.linspace(-_REACH, _REACH, _COARSE)) < 2]).max()

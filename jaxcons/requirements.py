@@ -44,7 +44,7 @@ def signs(name: str, values: Numeric, *, missing: bool = True) -> Requirement:
     return Requirement(name, "be 1 or -1, or NaN if missing", values, holds)
 
 
-def symmetric(name: str, matrix: Numeric, size: Numeric) -> Requirement:
+def symmetric(name: str, matrix: Any, size: Any) -> Requirement:
     """To within what float32 might have rounded off entries of this size."""
     return Requirement(name, "be symmetric", matrix, abs(matrix - matrix.T) <= 1e-5 * size)
 

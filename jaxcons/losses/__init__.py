@@ -10,4 +10,14 @@ from jaxcons.losses.ising import Ising
 from jaxcons.losses.max_margin import MaxMargin
 from jaxcons.losses.pac_bayes import PACBayes
 
-__all__ = ["GLM", "Clustering", "ExponentialPCA", "GaussianGraphical", "GaussianPosterior", "Ising", "Loss", "MaxMargin", "PACBayes"]
+__all__ = [
+    "GLM",
+    "Clustering",
+    "ExponentialPCA",
+    "GaussianGraphical",
+    "GaussianPosterior",
+    "Ising",
+    "Loss",
+    "MaxMargin",
+    "PACBayes",
+]

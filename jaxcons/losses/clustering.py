@@ -14,7 +14,15 @@ from jaxcons.losses.base import Loss, Point, Scale
 from jaxcons.losses.glm import GLM
 from jaxcons.noise import Bounded, Noise, SubGaussian
 from jaxcons.pytree import static
-from jaxcons.requirements import Requirement, as_count, enforce, expect, finite, nonnegative, sample_weights
+from jaxcons.requirements import (
+    Requirement,
+    as_count,
+    enforce,
+    expect,
+    finite,
+    nonnegative,
+    sample_weights,
+)
 
 _CANDIDATES_PER_SEED = 4
 _EMPTY_WEIGHT = 1e-6
@@ -107,7 +115,9 @@ class Clustering(Loss):
         # That of a single cluster, so that the mean of the data does not matter.
         single = jnp.broadcast_to(self._link(self._center()), self.X.shape)
         deviance = inner(self.weights, self._each(self.family.fenchel_young(single, self.X, 0.0)))
-        return jnp.where(deviance > machine_eps(deviance) * jnp.abs(null.value), deviance, 1 + null.value)
+        return jnp.where(
+            deviance > machine_eps(deviance) * jnp.abs(null.value), deviance, 1 + null.value
+        )
 
     def pull(self, params: Array) -> Array:
         """Entry by entry, the most that any set of samples can pull on a cluster at zero."""
@@ -127,7 +137,9 @@ class Clustering(Loss):
         # An empty cluster is tied so lightly to where it is that the penalty can take it away.
         means = jnp.where(sizes > 0, means, self.family.mean(params))
         weights = jnp.where(sizes > 0, sizes, _EMPTY_WEIGHT / len(self.X))
-        return GLM(jnp.eye(len(params), dtype=params.dtype), means, self.family)._replace(weights=weights)
+        return GLM(jnp.eye(len(params), dtype=params.dtype), means, self.family)._replace(
+            weights=weights
+        )
 
     @property
     def attempts(self) -> int:
@@ -155,13 +167,17 @@ class Clustering(Loss):
                 "clustering has a rate for a canonical link, with noise.Bounded or "
                 "noise.SubGaussian for each coordinate of the whole mixture"
             )
-        enforce(Requirement("for a rate, weights", "be equal", self.weights, self.weights == self.weights[0]))
+        enforce(
+            Requirement(
+                "for a rate, weights", "be equal", self.weights, self.weights == self.weights[0]
+            )
+        )
         if isinstance(noise, Bounded):
-            reach, bias = noise.width / 2, 0.0
+            reach, bias = jnp.asarray(noise.width / 2), jnp.zeros(())
         else:
             # Clip at a level that no sample is likely to pass, and pay for the bias of clipping.
             reach = noise.sigma * jnp.sqrt(2 * jnp.log(4 * n * p / delta))
-            bias, delta = ratio(noise.sigma**2 * delta, 2 * n * reach), delta / 2
+            bias, delta = ratio(delta * noise.sigma**2, 2 * n * reach), delta / 2
         spread = 6 * np.sqrt(np.pi * np.log(4 * q * p) / n) + jnp.sqrt(2 * jnp.log(2 / delta) / n)
         eps = scale.l1_factor(self.start()) * (reach * spread + bias)
         return jnp.where(jnp.ptp(self.weights) == 0, eps, jnp.nan)
@@ -195,7 +211,10 @@ class Clustering(Loss):
     def _constant(self) -> Array:
         center = self._center()
         zero = jnp.zeros_like(center)
-        return self.family.loss(zero, center).sum() - self.family.fenchel_young(zero, center, 0.0).sum()
+        return (
+            self.family.loss(zero, center).sum()
+            - self.family.fenchel_young(zero, center, 0.0).sum()
+        )
 
     def _center(self) -> Array:
         return jnp.clip(matmul(self.weights, self.X), *self.family.support)[None]
@@ -214,7 +233,9 @@ class Clustering(Loss):
         """The θ with these means, or nearly these if they are on the edge of the support."""
         exact = self.family.link(means)
         inward = means + (self.family.mean(jnp.zeros_like(means)) - means) / (len(self.X) + 1)
-        return jnp.where(jnp.isfinite(exact).all(axis=1, keepdims=True), exact, self.family.link(inward))
+        return jnp.where(
+            jnp.isfinite(exact).all(axis=1, keepdims=True), exact, self.family.link(inward)
+        )
 
     def _seeded_labels(self, key: Array) -> Array:
         """Greedy k-means++ (Arthur and Vassilvitskii, 2007)."""
@@ -224,7 +245,9 @@ class Clustering(Loss):
         def add_seed(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
             labels, nearest = state
             odds = self.weights * jnp.where(k == 0, 1, nearest)
-            drawn = jax.random.choice(jax.random.fold_in(key, k), len(X), (_CANDIDATES_PER_SEED,), p=odds)
+            drawn = jax.random.choice(
+                jax.random.fold_in(key, k), len(X), (_CANDIDATES_PER_SEED,), p=odds
+            )
             distances = jnp.maximum(lengths[drawn, None] + lengths - 2 * matmul(X[drawn], X.T), 0)
             best = distances[jnp.argmin(matmul(jnp.minimum(distances, nearest), self.weights))]
             return jnp.where(best < nearest, k, labels), jnp.minimum(best, nearest)

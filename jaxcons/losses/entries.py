@@ -13,7 +13,7 @@ from jaxcons.conjugate_gradient import conjugate_gradient
 from jaxcons.pytree import Node, static
 
 _SPARSE_SHARE = 0.25
-_MAX_NEWTON_STEPS = 100
+_MAX_NEWTON_STEPS, _MAX_CG_STEPS = 100, 2000
 
 
 class Entries(Node):
@@ -68,25 +68,32 @@ class Offsets(Node):
 
     def spread(self, offsets: Array) -> Array:
         """Their sum at each entry."""
-        return jnp.asarray(sum(offsets.at[line].get(mode="promise_in_bounds") for line in self.lines))
+        return jnp.asarray(
+            sum(offsets.at[line].get(mode="promise_in_bounds") for line in self.lines)
+        )
 
     def totals(self, values: Array) -> Array:
         """The transpose of `spread`."""
         size = sum(self.shape)
         return jnp.asarray(
-            sum(jax.ops.segment_sum(values, line, size, mode="promise_in_bounds") for line in self.lines)
+            sum(
+                jax.ops.segment_sum(values, line, size, mode="promise_in_bounds")
+                for line in self.lines
+            )
         )
 
     def regress(self, weights: Array, weighted: Array, accuracy: float = 0.0) -> Array:
         """The b that minimizes `Σ weights (t − spread(b))²`, given `weighted = weights · t`."""
-        counts = self.totals(weights)
+        counts, sizes = self.totals(weights), self.totals(jnp.abs(weighted))
+        # The system is singular, so solving past its rounding would diverge. Lines share theirs.
+        rounding = 4 * machine_eps(weights) * (sizes + counts * ratio(sizes.sum(), counts.sum()))
         return conjugate_gradient(
             lambda offsets: self.totals(weights * self.spread(offsets)),
             self.totals(weighted),
             ratio(jnp.ones_like(counts), counts),
             accuracy,
-            4 * machine_eps(weights) * self.totals(jnp.abs(weighted)),
-            2 * len(counts),
+            rounding,
+            min(2 * len(counts), _MAX_CG_STEPS),
         )[0]
 
     def minimize(
@@ -118,6 +125,8 @@ class Offsets(Node):
         If both kinds are fitted, the rows' offsets have mean zero.
         """
         counts, is_row = self.totals(weights), jnp.arange(len(offsets)) < self.shape[0]
-        rows, columns = (inner(counts * kind, offsets) / weights.sum() for kind in (is_row, ~is_row))
+        rows, columns = (
+            inner(counts * kind, offsets) / weights.sum() for kind in (is_row, ~is_row)
+        )
         offsets = jnp.where(counts > 0, offsets, jnp.where(is_row, rows, columns))
         return offsets + (len(self.lines) - 1) * jnp.where(is_row, -rows, rows)

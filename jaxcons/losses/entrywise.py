@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcons.arrays import Numeric, as_numeric, inner, machine_eps, on_host
+from jaxcons.arrays import Numeric, as_numeric, machine_eps, on_host
 from jaxcons.hessians import Hessian
 from jaxcons.losses.base import Duality, DualPoint, Loss, Point
 from jaxcons.losses.entries import Entries, Offsets
@@ -71,7 +71,11 @@ class Entrywise(Loss):
     def evaluate(self, params: Array) -> Point:
         terms, offsets = self.fit(self.take(params))
         value = self.mean(terms.value)
-        rounding = 4 * machine_eps(value) * self.mean(jnp.abs(terms.value) + jnp.abs(terms.slope * terms.eta))
+        rounding = (
+            4
+            * machine_eps(value)
+            * self.mean(jnp.abs(terms.value) + jnp.abs(terms.slope * terms.eta))
+        )
         gradient = self.entries.put(self.weighted(terms.slope))
         return Point(params, offsets, value, rounding, gradient, terms)
 
@@ -79,14 +83,18 @@ class Entrywise(Loss):
         return self.mean(self.cost(point.cache.eta))
 
     def hessian(self, point: Point) -> "EntrywiseHessian":
-        curvature, stiffness = map(self.weighted, (point.cache.curvature, self.stiffness(point.cache)))
+        curvature, stiffness = map(
+            self.weighted, (point.cache.curvature, self.stiffness(point.cache))
+        )
         return EntrywiseHessian(self.entries, self.offsets, curvature, stiffness, 0.0)
 
     def duality(self) -> Duality | None:
         return _Duality(self)
 
-    def on_tail(self, point: Point, direction: Array, y: Array, support: tuple[float, float]) -> Array:
-        """`falls_forever`, for costs that fall for ever only where y is at an end of its support."""
+    def on_tail(
+        self, point: Point, direction: Array, y: Array, support: tuple[float, float]
+    ) -> Array:
+        """`falls_forever`, for costs that do so only where y is at an end of its support."""
         hessian = self.hessian(point)
         change = jnp.where(self.weights > 0, hessian.predictor_change(direction), 0)
         return runs_off(change, hessian.weights, y, support)

@@ -15,7 +15,12 @@ from jaxcons.losses.entrywise import Entrywise, Terms, observed_entries
 from jaxcons.pytree import differ
 from jaxcons.requirements import Requirement, enforce, expect
 
-_OFFSETS = {False: (False, False), True: (True, True), "rows": (True, False), "columns": (False, True)}
+_OFFSETS = {
+    False: (False, False),
+    True: (True, True),
+    "rows": (True, False),
+    "columns": (False, True),
+}
 
 
 class ExponentialPCA(Entrywise):
@@ -39,7 +44,12 @@ class ExponentialPCA(Entrywise):
     family: Family
 
     def __init__(
-        self, Y: Any, family: Family | None = None, *, intercept: bool | str = False, weights: Any = None
+        self,
+        Y: Any,
+        family: Family | None = None,
+        *,
+        intercept: bool | str = False,
+        weights: Any = None,
     ) -> None:
         family = Gaussian() if family is None else family
         expect(family, Family, "family", "families.Poisson()")
@@ -104,7 +114,12 @@ class ExponentialPCA(Entrywise):
 
     def terms(self, eta: Array) -> Terms:
         family, y = self.family, self.y
-        return Terms(eta, family.fenchel_young(eta, y, 0.0), family.residual(eta, y), family.curvature(eta, y))
+        return Terms(
+            eta,
+            family.fenchel_young(eta, y, 0.0),
+            family.residual(eta, y),
+            family.curvature(eta, y),
+        )
 
     def fenchel_young(self, terms: Terms, u: Array) -> Array:
         return self.family.fenchel_young(terms.eta, self.y, u)
@@ -145,7 +160,9 @@ class ExponentialPCA(Entrywise):
 
     def deviation_gradient(self, expected: Loss) -> Array:
         self._require_linear_deviation()
-        if not isinstance(expected, ExponentialPCA) or differ(self._replace(y=None), expected._replace(y=None)):
+        if not isinstance(expected, ExponentialPCA) or differ(
+            self._replace(y=None), expected._replace(y=None)
+        ):
             raise ValueError(
                 "the expected loss must have the same entries, weights and family; "
                 "loss.with_response(mean of Y) makes it"
@@ -153,7 +170,9 @@ class ExponentialPCA(Entrywise):
         return self.entries.put(self.weighted(self.y - expected.y))
 
     def growth(self, theta_star: Array) -> tuple[Array, Array]:
-        return self.least_curvature(theta_star), jnp.asarray(self.family.concordance, theta_star.dtype)
+        return self.least_curvature(theta_star), jnp.asarray(
+            self.family.concordance, theta_star.dtype
+        )
 
     def _require_linear_deviation(self) -> None:
         if self.offsets is not None or not self.family.canonical:

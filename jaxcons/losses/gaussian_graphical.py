@@ -16,7 +16,6 @@ from jaxcons.arrays import (
     is_traced,
     machine_eps,
     matmul,
-    ratio,
     root,
 )
 from jaxcons.hessians import Hessian
@@ -121,8 +120,14 @@ class GaussianGraphical(Loss):
         # In the null model's units each variable adds nothing to the value.
         log_det = jnp.log(jnp.diagonal(factor) ** 2 * self._variances()).sum()
         value = inner(self.covariance, params) - len(params) - log_det
-        rounding = 4 * machine_eps(value) * inner(jnp.abs(self.covariance) + jnp.abs(fitted), jnp.abs(params))
-        return Point(params, jnp.zeros_like(value), value, rounding, self.covariance - fitted, fitted)
+        rounding = (
+            4
+            * machine_eps(value)
+            * inner(jnp.abs(self.covariance) + jnp.abs(fitted), jnp.abs(params))
+        )
+        return Point(
+            params, jnp.zeros_like(value), value, rounding, self.covariance - fitted, fitted
+        )
 
     def value_at(self, point: Point) -> Array:
         return point.value + jnp.sum(1 + jnp.log(self._variances()))
@@ -148,7 +153,10 @@ class GaussianGraphical(Loss):
         return NoiseMap.of_sums(jnp.full(self.n, 1 / self.n, self.covariance.dtype))
 
     def deviation_gradient(self, expected: Loss) -> Array:
-        if not isinstance(expected, GaussianGraphical) or expected.params_shape != self.params_shape:
+        if (
+            not isinstance(expected, GaussianGraphical)
+            or expected.params_shape != self.params_shape
+        ):
             raise ValueError("the expected loss must be a GaussianGraphical of the same size")
         return expected.covariance - self.covariance
 
@@ -202,7 +210,9 @@ class _Duality(Duality, Node):
         if direction is not None:
             u += self.loss.hessian(point) @ direction
         # Inverting Θ rounds like a change in its last digits.
-        rounding = machine_eps(u) * _symmetric(root(matmul(size**2, matmul(point.params**2, size**2))) + size)
+        rounding = machine_eps(u) * _symmetric(
+            root(matmul(size**2, matmul(point.params**2, size**2))) + size
+        )
         return DualPoint(u, u, rounding, jnp.zeros_like(point.value))
 
     def fenchel_young(self, point: Point, dual: DualPoint, shrink: Array | float) -> Array:

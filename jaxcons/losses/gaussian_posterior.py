@@ -47,7 +47,9 @@ class GaussianPosterior(Loss):
         is_label = (y == 1) | (y == -1.0 * (y == -1).any())
         enforce(finite("X", X), Requirement("y", "be all ±1, or all 0 or 1", y, is_label))
         X = to_device(X, float_dtype(X), "X")
-        self._assign(directions=_unit_rows(X), positive=jnp.where(is_label, y == 1, jnp.nan).astype(X.dtype))
+        self._assign(
+            directions=_unit_rows(X), positive=jnp.where(is_label, y == 1, jnp.nan).astype(X.dtype)
+        )
 
     def __call__(self, params: Any, intercept: Any = None) -> Array:
         margins = matmul(self.directions, self.as_params(params))
@@ -63,7 +65,11 @@ class GaussianPosterior(Loss):
 
     def with_response(self, positive: Any) -> Self:
         """The same model with these probabilities of the label 1: an expected loss."""
-        loss = self._replace(positive=jnp.broadcast_to(jnp.asarray(positive, self.positive.dtype), self.positive.shape))
+        loss = self._replace(
+            positive=jnp.broadcast_to(
+                jnp.asarray(positive, self.positive.dtype), self.positive.shape
+            )
+        )
         enforce(*loss.requirements())
         return loss
 

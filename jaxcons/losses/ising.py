@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcons.arrays import Numeric, as_matrix, float_dtype, inner, machine_eps, ratio
+from jaxcons.arrays import Numeric, as_matrix, float_dtype, machine_eps, ratio
 from jaxcons.families import Bernoulli, Poisson
 from jaxcons.losses.base import Domain, Loss, NoiseMap, Point, Scale
 from jaxcons.losses.composed import Arrangement, Composed
@@ -49,7 +49,12 @@ class Ising(Composed):
     has_cheap_hessian = True
 
     def __init__(
-        self, samples: Any, method: str = "auto", *, penalize_diagonal: bool = False, weights: Any = None
+        self,
+        samples: Any,
+        method: str = "auto",
+        *,
+        penalize_diagonal: bool = False,
+        weights: Any = None,
     ) -> None:
         samples = as_matrix(samples, "samples", "(samples, nodes)")
         enforce(signs("samples", samples))
@@ -88,7 +93,9 @@ class Ising(Composed):
 
     @property
     def domain(self) -> Domain:
-        return Domain.SYMMETRIC if self.penalize_diagonal else Domain.SYMMETRIC | Domain.FREE_DIAGONAL
+        return (
+            Domain.SYMMETRIC if self.penalize_diagonal else Domain.SYMMETRIC | Domain.FREE_DIAGONAL
+        )
 
     def requirements(self) -> Iterator[Requirement]:
         yield Requirement("the mean of column", "be finite", self.means, jnp.isfinite(self.means))
@@ -121,7 +128,7 @@ class Ising(Composed):
         return jnp.where(complete.all(), eps, jnp.nan)
 
     def deviation_gradient(self, expected: Loss) -> Array:
-        """The difference of the gradients at zero, which for the exact loss is the same everywhere."""
+        """The gradients' difference at zero. For the exact loss it is the same everywhere."""
         alike = isinstance(expected, Ising) and expected.method == self.method
         if not alike or expected.params_shape != self.params_shape:
             raise ValueError("the expected loss must be an Ising loss of the same size and method")
@@ -192,7 +199,11 @@ class _UpperTriangle(Arrangement):
         return ((params + params.T) / 2)[np.triu_indices(self.size)]
 
     def transpose(self, values: Array) -> Array:
-        upper = jnp.zeros((self.size, self.size), values.dtype).at[np.triu_indices(self.size)].set(values)
+        upper = (
+            jnp.zeros((self.size, self.size), values.dtype)
+            .at[np.triu_indices(self.size)]
+            .set(values)
+        )
         return (upper + upper.T) / 2
 
 

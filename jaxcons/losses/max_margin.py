@@ -105,7 +105,9 @@ class MaxMargin(Entrywise):
 
     def envelope(self, multiplier: Array, softness: Array) -> Loss:
         center = ratio(self.take(multiplier), self.weights)
-        return _Envelope(self.entries, self.weights, None, self.sides, self.margin, center, softness)
+        return _Envelope(
+            self.entries, self.weights, None, self.sides, self.margin, center, softness
+        )
 
     @property
     def convex(self) -> bool:
@@ -126,8 +128,10 @@ class MaxMargin(Entrywise):
         return scale.l1_factor(self.start()) * self.margin.odd_slope * self.weights.max()
 
     def deviation(self, expected: Loss, scale: Scale) -> Array:
-        """The limit as θ shrinks to zero. It is exact for the logistic, and for the hinge with l1."""
-        if not isinstance(expected, MaxMargin) or differ(self._replace(sides=None), expected._replace(sides=None)):
+        """The limit as θ shrinks to zero: exact for the logistic, and for the hinge with l1."""
+        if not isinstance(expected, MaxMargin) or differ(
+            self._replace(sides=None), expected._replace(sides=None)
+        ):
             raise ValueError(
                 "the expected loss must have the same entries, weights and margin; "
                 "loss.with_response(mean of Y) makes it"
@@ -140,7 +144,9 @@ class MaxMargin(Entrywise):
     def growth(self, theta_star: Array) -> tuple[Array, Array]:
         if self.margin.concordance == jnp.inf:
             return super().growth(theta_star)
-        return self.least_curvature(theta_star), jnp.asarray(self.margin.concordance, theta_star.dtype)
+        return self.least_curvature(theta_star), jnp.asarray(
+            self.margin.concordance, theta_star.dtype
+        )
 
 
 class _Envelope(Entrywise):
@@ -157,11 +163,15 @@ class _Envelope(Entrywise):
     def terms(self, eta: Array) -> Terms:
         c, mu = self.center, self.softness
         x, u, curvature = self.margin.prox(eta + mu * c, mu, self.sides)
-        return Terms(eta, self.margin.cost(x, self.sides) + mu * (u - c) * (u + c) / 2, u, curvature)
+        return Terms(
+            eta, self.margin.cost(x, self.sides) + mu * (u - c) * (u + c) / 2, u, curvature
+        )
 
     def fenchel_young(self, terms: Terms, u: Array) -> Array:
         x = terms.eta - self.softness * (terms.slope - self.center)
-        return self.margin.fenchel_young(x, u, self.sides) + self.softness * (terms.slope - u) ** 2 / 2
+        return (
+            self.margin.fenchel_young(x, u, self.sides) + self.softness * (terms.slope - u) ** 2 / 2
+        )
 
     slope_range = MaxMargin.slope_range
 

@@ -5,7 +5,7 @@ from jax import Array
 
 
 def runs_off(change: Array, curvature: Array, y: Array, support: tuple[float, float]) -> Array:
-    """Whether a step that changes each η by `change` follows a tail on which the loss falls for ever."""
+    """Whether a step that moves each η by `change` follows a tail that falls for ever."""
     # Along an exponential tail Newton's step stays near 1, however small the gradient is.
     outward = jnp.where(change < 0, y == support[0], y == support[1])
     # The tail must be what drives the step; an outlier merely rides on any step at all.

@@ -8,4 +8,14 @@ from jaxcons.populations.ising import Ising
 from jaxcons.populations.matrices import ExponentialPCA, MaxMargin
 from jaxcons.populations.pac_bayes import GaussianPosterior, PACBayes
 
-__all__ = ["GLM", "Clustering", "ExponentialPCA", "GaussianGraphical", "GaussianPosterior", "Ising", "MaxMargin", "PACBayes", "Population"]
+__all__ = [
+    "GLM",
+    "Clustering",
+    "ExponentialPCA",
+    "GaussianGraphical",
+    "GaussianPosterior",
+    "Ising",
+    "MaxMargin",
+    "PACBayes",
+    "Population",
+]

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
+import numpy as np
 from jax import Array
 
 from jaxcons.arrays import Numeric, as_matrix, as_scalar
@@ -57,5 +58,5 @@ def symmetric_matrix(values: Any, name: str) -> Numeric:
     matrix = as_matrix(values, name, "(nodes, nodes)")
     if matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"{name} must be square, not of shape {matrix.shape}")
-    enforce(finite(name, matrix), symmetric(name, matrix, abs(matrix).max()))
+    enforce(finite(name, matrix), symmetric(name, matrix, np.abs(np.asarray(matrix)).max()))
     return (matrix + matrix.T) / 2

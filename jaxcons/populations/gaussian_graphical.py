@@ -48,7 +48,9 @@ class GaussianGraphical(Population):
         else:
             # Bartlett's decomposition: d rows have the same Wishart law as n do.
             above, on = jax.random.split(key)
-            lengths = jnp.sqrt(jax.random.chisquare(on, n - jnp.arange(d, dtype=dtype), dtype=dtype))
+            lengths = jnp.sqrt(
+                jax.random.chisquare(on, n - jnp.arange(d, dtype=dtype), dtype=dtype)
+            )
             triangle = jnp.triu(jax.random.normal(above, (d, d), dtype), 1) + jnp.diag(lengths)
             rows = matmul(triangle, jnp.linalg.cholesky(expected.covariance).T)
         scatter = matmul(rows.T, rows) / n

@@ -38,7 +38,9 @@ class Ising(Population):
     sweeps: int = static()
     pool: int = static()
 
-    def __init__(self, theta_star: Any, method: str = "auto", *, sweeps: int = 200, pool: int = 10_000) -> None:
+    def __init__(
+        self, theta_star: Any, method: str = "auto", *, sweeps: int = 200, pool: int = 10_000
+    ) -> None:
         self._assign(
             theta_star=symmetric_matrix(theta_star, "theta_star"),
             method=method,

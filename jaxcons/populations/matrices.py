@@ -63,7 +63,11 @@ class MaxMargin(Population):
     complete: losses.MaxMargin  #: The expected loss of every entry.
 
     def __init__(
-        self, probabilities: Any, margin: str | Callable[[Array], Array] = "hinge", *, lipschitz: Any = None
+        self,
+        probabilities: Any,
+        margin: str | Callable[[Array], Array] = "hinge",
+        *,
+        lipschitz: Any = None,
     ) -> None:
         P = as_matrix(probabilities, "probabilities", "(rows, columns)")
         enforce(probability("probabilities", P))

@@ -61,7 +61,9 @@ class GaussianPosterior(Population):
     def __init__(self, theta_star: Any, design: Any = "rademacher") -> None:
         logistic = GLM(theta_star, Bernoulli(), design)
         if logistic.theta_star.ndim != 1:
-            raise ValueError(f"theta_star must be a vector, not of shape {logistic.theta_star.shape}")
+            raise ValueError(
+                f"theta_star must be a vector, not of shape {logistic.theta_star.shape}"
+            )
         self._assign(theta_star=logistic.theta_star, logistic=logistic)
 
     def expected_loss(self, key: Array, n: int) -> losses.GaussianPosterior:

@@ -37,8 +37,9 @@ class _Memory(NamedTuple):
 
 def on_symmetric(term: Regularizer, free_diagonal: bool) -> "OnSymmetric":
     """R on symmetric matrices, in the class that declares all that it allows."""
-    kind = SeparableOnSymmetric if isinstance(term, Separable) else OnSymmetric
-    return kind(term, free_diagonal)
+    if isinstance(term, Separable):
+        return SeparableOnSymmetric(term, free_diagonal)
+    return OnSymmetric(term, free_diagonal)
 
 
 class OnSymmetric(Regularizer):
@@ -142,7 +143,9 @@ class OnSymmetric(Regularizer):
         model = self.term.convex_model(self._seen(params), pull, progress)
         return on_symmetric(model, self.free_diagonal)
 
-    def _prox(self, v: Array, step: Array, memory: _Memory, effort: Effort) -> tuple[Array, _Memory]:
+    def _prox(
+        self, v: Array, step: Array, memory: _Memory, effort: Effort
+    ) -> tuple[Array, _Memory]:
         seen, stride = self._seen(v), jnp.asarray(effort.ceiling, v.dtype)
 
         def mend(u: Array, _: Array, state: tuple[Array, Any], *unused: Array) -> tuple[Array, Any]:
@@ -182,7 +185,9 @@ class OnSymmetric(Regularizer):
         alone = free & self._untied(z)
         moved = jnp.where(alone & (~alone.T | hidden), pull, 0)
         pull += jnp.where(hidden, 0, moved.T) - moved
-        return pull - hidden * ratio(self.term.ignored(pull), self.term.ignored(hidden * jnp.ones_like(z)))
+        return pull - hidden * ratio(
+            self.term.ignored(pull), self.term.ignored(hidden * jnp.ones_like(z))
+        )
 
     def _seen(self, params: Array) -> Array:
         blank = self.term.feasible(jnp.zeros_like(params))

@@ -48,7 +48,9 @@ def shrink(matrix: Array, step: Array, memory: Subspace, stride: Array) -> tuple
     choices = widths(matrix.shape)
     branch = jnp.sum(_HEADROOM * memory.rank + _SPARE > jnp.array(choices))
     branches = [partial(_iterate, matrix, step, memory, stride, width) for width in choices]
-    return when(step != 0, lambda: lax.switch(across_lanes(branch), [*branches, in_full]), (matrix, memory))
+    return when(
+        step != 0, lambda: lax.switch(across_lanes(branch), [*branches, in_full]), (matrix, memory)
+    )
 
 
 def trace_norm(matrix: Array, in_full: Callable[[Array], Array]) -> Array:
@@ -73,7 +75,7 @@ class _Ritz(NamedTuple):
     right: Array
     values: Array
     unsettled: Array
-    count: Array
+    iterations: Array
 
 
 def _iterate(
@@ -98,10 +100,10 @@ def _iterate(
         unsettled = (error > stride / 10 + noise) & ~kept.all()
         # A little of the old basis keeps it whole where the matrix has lower rank.
         basis = ratio(basis, jnp.maximum(values, step) ** 2) + 1e-3 * right
-        return _Ritz(basis, left, right, values, unsettled, state.count + 1)
+        return _Ritz(basis, left, right, values, unsettled, state.iterations + 1)
 
     def unfinished(state: _Ritz) -> Array:
-        return (state.count < least) | (state.unsettled & (state.count < _MAX_ITERATIONS))
+        return (state.iterations < least) | (state.unsettled & (state.iterations < _MAX_ITERATIONS))
 
     basis, blank = memory.basis[:, :width], jnp.zeros((len(matrix), width), matrix.dtype)
     first = _Ritz(basis, blank, basis, blank[0], jnp.array(True), jnp.array(0))

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcons.arrays import as_float, magnitude, matmul, ratio, root
+from jaxcons.arrays import as_float, inner, machine_eps, magnitude, matmul, ratio, root
+from jaxcons.control import across_lanes
 from jaxcons.regularizers import partial_svd
 from jaxcons.regularizers.base import Norm
 
@@ -46,9 +47,13 @@ class Trace(Norm):
         return partial_svd.blank_subspace(params) if partial_svd.widths(params.shape) else None
 
     def warm_prox(self, v: Array, step: Array, memory: Any, stride: Array) -> tuple[Array, Any]:
-        if memory is None:
-            return self.prox(v, step), None
-        return partial_svd.shrink(self._matrix(v), step, memory, stride)
+        v = self._matrix(v)
+        if memory is not None:
+            return partial_svd.shrink(v, step, memory, stride)
+        # The Gram matrix is several times faster than an SVD, and squares its rounding.
+        error = machine_eps(v) * ratio(inner(v, v), step, jnp.inf)
+        rough = across_lanes(~((error**2 < stride / 100) & (stride < jnp.inf)))
+        return jax.lax.cond(rough, _shrink, _shrink_by_gram, v, step), None
 
     def l1_factor(self, params: Array) -> Array:
         return jnp.asarray(self._matrix(params).size ** 0.5, params.dtype)
@@ -66,6 +71,14 @@ def _sum(matrix: Array) -> Array:
 
 _sketched_sum = jax.custom_jvp(jax.jit(lambda matrix: partial_svd.trace_norm(matrix, _sum)))
 _sketched_sum.defjvp(lambda primals, tangents: jax.jvp(_sum, primals, tangents))
+
+
+def _shrink_by_gram(matrix: Array, step: Array) -> Array:
+    if len(matrix) < len(matrix.T):
+        return _shrink_by_gram(matrix.T, step).T
+    squares, right = jnp.linalg.eigh(matmul(matrix.T, matrix))
+    kept = jnp.maximum(1 - ratio(step, root(jnp.maximum(squares, 0)), 1), 0)
+    return matmul(matrix, matmul(right * kept, right.T))
 
 
 @jax.custom_jvp

@@ -12,9 +12,9 @@ from jax import Array, lax
 
 from jaxcons.accelerated import Effort, Proposal
 from jaxcons.arrays import distinct_values, inner, ratio, root, varying_like
+from jaxcons.conjugate_gradient import conjugate_gradient
 from jaxcons.control import select
 from jaxcons.losses.base import Point
-from jaxcons.conjugate_gradient import conjugate_gradient
 from jaxcons.solvers.newton import Correction, newton_direction
 from jaxcons.solvers.problem import Problem, step_metric
 

@@ -68,7 +68,13 @@ def block_coordinate_step(
 
         metric = ratio(jnp.sum(fitted * start, 1), jnp.sum(start**2, 1), 1).clip(min=1)[:, None]
         end = accelerate(
-            gradient_at, prox, start, fitted - target, metric, _FOR_A_TILE, curvature=Curvature.CONSTANT
+            gradient_at,
+            prox,
+            start,
+            fitted - target,
+            metric,
+            _FOR_A_TILE,
+            curvature=Curvature.CONSTANT,
         )
         move = target + jnp.clip(gradient_at(end.params), -bound, bound) - W[rows]
         new = jnp.clip(W[rows] + _OVERSHOOT * move, target - bound, target + bound)
@@ -104,7 +110,9 @@ def block_coordinate_step(
     slope = inner(point.gradient, proposed - point.params)
     slope += lam * inner(weights, jnp.abs(proposed) - jnp.abs(point.params))
     failed = ~(slope <= point.rounding)
-    return when(failed, lambda: proximal_gradient_step(problem, point, lam, memory, effort), proposal)
+    return when(
+        failed, lambda: proximal_gradient_step(problem, point, lam, memory, effort), proposal
+    )
 
 
 def _dual_start(S: Array, bounds: Array, params: Array, pull: Array) -> Array:

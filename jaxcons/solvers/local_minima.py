@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -26,7 +25,9 @@ def descend_majorants(
         assert majorant is not None
         model = Problem.build(majorant, problem.regularizer)
         model = model._replace(null_deviance=problem.null_deviance)
-        rest = request._replace(max_steps=request.max_steps - before.steps, valid=request.valid & going)
+        rest = request._replace(
+            max_steps=request.max_steps - before.steps, valid=request.valid & going
+        )
         end = method(model, majorant.evaluate(before.point.params), before.memory, rest)
         after = end._replace(
             point=problem.loss.evaluate(end.point.params),

@@ -29,7 +29,12 @@ class _State(NamedTuple):
 
 
 def majorize_minimize(
-    regularizer: Regularizer, method: Method, problem: Problem, start: Point, memory: Any, request: Request
+    regularizer: Regularizer,
+    method: Method,
+    problem: Problem,
+    start: Point,
+    memory: Any,
+    request: Request,
 ) -> Progress:
     """`method` for `regularizer`, given a `problem` that holds one of its convex models."""
     lam, _, max_steps, valid = request

@@ -19,8 +19,8 @@ from jaxcons.solvers.solution import Status
 
 _LOOSEST_STAGE = 0.1
 _IDLE_STAGES_BEFORE_STALL = 30
-import os
-A,B,C,D=map(float,os.environ.get("P","1 .3 .5 1e-3").split())
+_HARDENING, _HARDEST = 0.3, 1e-3
+
 
 class Multipliers(NamedTuple):
     """What one run hands to the next."""
@@ -54,7 +54,7 @@ def method_of_multipliers(
         model = Problem.build(envelope, problem.regularizer)
         model = model._replace(null_deviance=problem.null_deviance)
         # A stage needs to be only as accurate as its multiplier is.
-        stage_tol = jnp.clip(A * state.distance, tol / 2, _LOOSEST_STAGE)
+        stage_tol = jnp.clip(2 * state.distance, tol / 2, _LOOSEST_STAGE)
         rest = Request(request.lam, stage_tol, max_steps - spent, valid & state.going)
         end = method(model, envelope.evaluate(state.progress.point.params), prox_memory, rest)
 
@@ -70,17 +70,16 @@ def method_of_multipliers(
         status = jnp.where(done | failed, end.status, Status.STALLED.value)
 
         # A harder envelope moves the multipliers faster, and is slower to minimize.
-        softness = jnp.where(distance > C * state.distance, jnp.maximum(B * softness,D), softness)
-        moved = select(going, (end.point.gradient, softness), state.progress.memory[:2])
+        harder = jnp.maximum(_HARDENING * softness, _HARDEST)
+        softness = jnp.where(distance > state.distance / 2, harder, softness)
+        moved = Multipliers(end.point.gradient, softness, end.memory)
         progress = end._replace(
             point=point,
-            memory=Multipliers(*moved, end.memory),
+            memory=select(going, moved, state.progress.memory._replace(prox_memory=end.memory)),
             gap=gap,
             status=status,
             steps=spent + end.steps,
         )
-        if os.environ.get("DBG"):
-            import jax; jax.debug.print("{} dist {:.1e} gap {:.1e} soft {:.1e} st {}",progress.steps,distance,gap,softness,end.status)
         return _State(progress, distance, jnp.minimum(distance, state.least_distance), idle, going)
 
     one = jnp.ones_like(tol)

@@ -13,10 +13,10 @@ from jax import Array, lax
 
 from jaxcons.accelerated import Effort, Proposal
 from jaxcons.arrays import inner, machine_eps, ratio, varying_like
+from jaxcons.conjugate_gradient import conjugate_gradient
 from jaxcons.hessians import Hessian
 from jaxcons.losses.base import Point
 from jaxcons.regularizers import Separable
-from jaxcons.conjugate_gradient import conjugate_gradient
 from jaxcons.solvers.problem import Problem
 
 _MAX_CG_STEPS = 1000

@@ -71,7 +71,12 @@ def _level_at_null_fit(loss: Loss, regularizer: Regularizer) -> tuple[Array, Sol
     ) -> tuple[Array, Array, Solution, Array]:
         lam = _MARGIN * jnp.maximum(state[0], state[1])
         solution = solve(loss, regularizer, lam)
-        return lam, _level(loss, _on_edges(regularizer, loss), solution.params), solution, state[3] + 1
+        return (
+            lam,
+            _level(loss, _on_edges(regularizer, loss), solution.params),
+            solution,
+            state[3] + 1,
+        )
 
     def too_low(state: tuple[Array, Array, Solution, Array]) -> Array:
         lam, level, _, tries = state

@@ -17,10 +17,10 @@ from jaxcons.regularizers import Regularizer, Separable
 from jaxcons.requirements import enforce, finite, nonnegative, satisfied
 from jaxcons.solvers.block_coordinate import block_coordinate_step, suits_block_coordinate
 from jaxcons.solvers.lifting import Lifted, Total
+from jaxcons.solvers.local_minima import best_of_attempts, descend_majorants
 from jaxcons.solvers.loop import Method, Request, Step, minimize
 from jaxcons.solvers.majorize import majorize_minimize
 from jaxcons.solvers.multipliers import Multipliers, method_of_multipliers
-from jaxcons.solvers.local_minima import best_of_attempts, descend_majorants
 from jaxcons.solvers.problem import Problem, check_pair, on_domain
 from jaxcons.solvers.proximal_gradient import proximal_gradient_step
 from jaxcons.solvers.solution import ConvergenceWarning, Solution, Status
@@ -37,6 +37,7 @@ _STEPS: dict[str, tuple[Step, Callable[[Problem], bool], str]] = {
     "proximal_gradient": (proximal_gradient_step, lambda problem: True, "nothing"),
 }
 _DEFAULT_TOL = {"float32": 1e-4, "float64": 1e-10}
+_DEFAULT_TOL_WITH_KINKS = 1e-7  # There the gap may fall only like 1 / steps.
 _DEFAULT_MAX_STEPS = 200_000
 
 
@@ -60,7 +61,7 @@ def solve(
         regularizer: R.
         lam: λ ≥ 0.
         tol: the gap to reach, as a share of the null model's deviance. The default is 1e-10
-            in float64 and 1e-4 in float32.
+            in float64 (1e-7 for a loss with kinks, such as the hinge) and 1e-4 in float32.
         max_steps: the budget of proximal gradient and conjugate gradient steps.
         init: parameters, or a `Solution`, to start from.
         solver: `"working_set"`, `"block_coordinate"`, `"proximal_gradient"`, or `"auto"` for the
@@ -189,7 +190,8 @@ def _solve_each(
     problem = Problem.build(loss, regularizer.convex_model(origin, origin, 0.0))
     null, dtype, method = problem.null, origin.dtype, _choose_method(problem, regularizer, solver)
     lams = lams.astype(dtype)
-    tol = jnp.asarray(_DEFAULT_TOL[dtype.name] if tol is None else tol, dtype)
+    default_tol = max(_DEFAULT_TOL[dtype.name], 0 if loss.smooth else _DEFAULT_TOL_WITH_KINKS)
+    tol = jnp.asarray(default_tol if tol is None else tol, dtype)
     max_steps = jnp.minimum(max_steps, 2**30).astype(jnp.int32)
     sound = satisfied(
         [

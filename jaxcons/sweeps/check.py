@@ -84,7 +84,9 @@ class Check:
                 f"  n = {n:<8} exceeded in {self.exceedances[i]} of {self.trials}: {outcome}"
             )
         if not self.deviations_exact:
-            lines.append("  the deviations are lower bounds: they can refute eps, but not confirm it")
+            lines.append(
+                "  the deviations are lower bounds: they can refute eps, but not confirm it"
+            )
         names = ("1 (excess loss)", "2 (error)", "3 (signs)")
         for name, tested, broken in zip(names, self.tested, self.violations, strict=True):
             outcome = f"broken in {broken} of" if broken else "held in all"

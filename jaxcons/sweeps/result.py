@@ -105,7 +105,9 @@ class SweepResult:
         table = {
             name: column.reshape(len(self.ns), -1)[by_n] for name, column in self.summary().items()
         }
-        return sweep_curves(table, self.delta, self.swept.removesuffix("s"), self.deviations_exact.all())
+        return sweep_curves(
+            table, self.delta, self.swept.removesuffix("s"), all(self.deviations_exact)
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything to one file, which `load` reads back."""

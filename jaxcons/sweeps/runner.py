@@ -174,7 +174,10 @@ def _run_chunk(
     def fit(loss: Loss, alpha: Array, lam: Array) -> _Fits:
         solution = solve(loss, regularizer, lam, solver=solver, **solve_options)
         # The theorems need only that the objective is within ξ of that at θ*.
-        ours, truth = (loss.evaluate(x).value + regularizer.times(lam, x) for x in (solution.params, theta_star))
+        ours, truth = (
+            loss.evaluate(x).value + regularizer.times(lam, x)
+            for x in (solution.params, theta_star)
+        )
         gap = jnp.where(solution.gap < jnp.inf, solution.gap, jnp.maximum(ours - truth, 0))
         tau = theory.bounds(expected, regularizer, theta_star, eps, alpha, gap).error
         return _Fits(
