@@ -187,6 +187,11 @@ class OwnMargin(Margin):
     def odd_slope(self) -> Any:
         return None if self.lipschitz is None else 2 * self.lipschitz
 
+    def slope(self, eta: Array, sides: Sides) -> Array:
+        # Fits start at 0, where JAX would average the two sides of a kink like the ramp's.
+        ahead = jax.grad(self)(jnp.asarray(16 * machine_eps(eta), eta.dtype))
+        return jnp.where(eta == 0, (sides.up - sides.down) * ahead, super().slope(eta, sides))
+
     def stiffness(self, curvature: Array) -> Array:
         return jnp.full_like(curvature, _examine(self.function)[1])
 

@@ -136,6 +136,7 @@ class Clustering(Loss):
         sizes, means = self._means(jnp.argmin(self._costs(params), axis=1))
         # An empty cluster is tied so lightly to where it is that the penalty can take it away.
         means = jnp.where(sizes > 0, means, self.family.mean(params))
+        means = self._inside(means, 64 * machine_eps(means))
         weights = jnp.where(sizes > 0, sizes, _EMPTY_WEIGHT / len(self.X))
         return GLM(jnp.eye(len(params), dtype=params.dtype), means, self.family)._replace(
             weights=weights
@@ -176,7 +177,7 @@ class Clustering(Loss):
             reach, bias = jnp.asarray(noise.width / 2), jnp.zeros(())
         else:
             # Clip at a level that no sample is likely to pass, and pay for the bias of clipping.
-            reach = noise.sigma * jnp.sqrt(2 * jnp.log(4 * n * p / delta))
+            reach = jnp.sqrt(2 * jnp.log(4 * n * p / delta)) * noise.sigma
             bias, delta = ratio(delta * noise.sigma**2, 2 * n * reach), delta / 2
         spread = 6 * np.sqrt(np.pi * np.log(4 * q * p) / n) + jnp.sqrt(2 * jnp.log(2 / delta) / n)
         eps = scale.l1_factor(self.start()) * (reach * spread + bias)
@@ -229,13 +230,15 @@ class Clustering(Loss):
         sizes = members.sum(axis=1, keepdims=True)
         return sizes, jnp.clip(ratio(matmul(members, self.X), sizes), *self.family.support)
 
-    def _link(self, means: Array) -> Array:
-        """The θ with these means, or nearly these if they are on the edge of the support."""
-        exact = self.family.link(means)
-        inward = means + (self.family.mean(jnp.zeros_like(means)) - means) / (len(self.X) + 1)
-        return jnp.where(
-            jnp.isfinite(exact).all(axis=1, keepdims=True), exact, self.family.link(inward)
+    def _inside(self, means: Array, share: float) -> Array:
+        """Means on the edge of the support, whose θ is infinite, moved this share of the way in."""
+        finite = jnp.isfinite(self.family.link(means)).all(axis=1, keepdims=True)
+        return means + jnp.where(finite, 0, share) * (
+            self.family.mean(jnp.zeros_like(means)) - means
         )
+
+    def _link(self, means: Array) -> Array:
+        return self.family.link(self._inside(means, 1 / (len(self.X) + 1)))
 
     def _seeded_labels(self, key: Array) -> Array:
         """Greedy k-means++ (Arthur and Vassilvitskii, 2007)."""

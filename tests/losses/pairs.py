@@ -44,7 +44,9 @@ class Model(NamedTuple):
 def graphical(samples, penalize_diagonal=False):
     S = np.cov(samples.T, bias=True)
     return Model(
-        lambda dtype: losses.GaussianGraphical(samples.astype(dtype), penalize_diagonal=penalize_diagonal),
+        lambda dtype: losses.GaussianGraphical(
+            samples.astype(dtype), penalize_diagonal=penalize_diagonal
+        ),
         lambda t: cp.trace(S @ t) - cp.log_det(t),
         True,
         OFF + penalize_diagonal * np.eye(D),
@@ -81,7 +83,10 @@ def pca(Y, family, cost, intercept=False, weights=None):
         return observed_mean(cost(t, Y), 1 if weights is None else weights)
 
     options = {"intercept": intercept, "weights": weights}
-    return Model(lambda dtype: losses.ExponentialPCA((Y + MISSING).astype(dtype), family, **options), expression)
+    return Model(
+        lambda dtype: losses.ExponentialPCA((Y + MISSING).astype(dtype), family, **options),
+        expression,
+    )
 
 
 def margin(name, f):
