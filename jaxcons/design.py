@@ -64,6 +64,10 @@ class Design(Node, ABC):
         """`X θ`, for a θ that may well be mostly zeros."""
         return self.matvec(params)
 
+    def densities(self) -> Array | None:
+        """About what share of each column is stored; None for a storage that keeps all."""
+        return None
+
     def scaled(self, factors: Array) -> "Design":
         """`X diag(factors)`."""
         return DenseDesign(self.dense() * factors)

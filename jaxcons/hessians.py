@@ -8,8 +8,12 @@ import numpy as np
 from jax import Array
 
 from jaxcons.arrays import machine_eps, matmul, ratio, root
-from jaxcons.design import Design
+from jaxcons.design import DenseDesign, Design
 from jaxcons.pytree import Node, static
+
+#: A model may hold this many columns of a sparse design as a dense block, if that is small.
+NARROW_BLOCK = 128
+_ENTRIES_IN_BLOCK = 2**24
 
 
 class Hessian(ABC):
@@ -33,6 +37,10 @@ class Hessian(ABC):
     def max_rank(self) -> int:
         """A bound on the rank of H within one task, and so on the support of a lasso."""
         return self.diagonal().size
+
+    def densities(self) -> Array | None:
+        """If H's data is sparse, how full each coordinate's column is, shaped like `diagonal`."""
+        return None
 
     def model(self, *, may_copy: bool) -> "Hessian":
         """A close stand-in for H that is cheap to apply many times; it may copy H's data."""
@@ -101,6 +109,10 @@ class WeightedGram(Hessian, Node):
     def max_rank(self) -> int:
         return min(self.design.shape)
 
+    def densities(self) -> Array | None:
+        shares = self.design.densities()
+        return shares if shares is None or self.weights.ndim == 1 else shares[:, None]
+
     def dense(self) -> Array:
         """The p x p matrix of a single task."""
         center = self.center()
@@ -109,9 +121,11 @@ class WeightedGram(Hessian, Node):
         return jnp.where(varies & varies[:, None], gram, 0)
 
     def model(self, *, may_copy: bool) -> Hessian:
-        if self.design.sparse:
-            return self  # Its products wait on indices, not on arithmetic.
         n, p = self.design.shape
+        if self.design.sparse:
+            if may_copy and p <= NARROW_BLOCK and n * p <= _ENTRIES_IN_BLOCK:
+                return self._replace(design=DenseDesign(self.design.dense())).model(may_copy=True)
+            return self  # Its products wait on indices, so float32 would gain little.
         # Forming the matrix costs about p/10 products, and then each product costs p/2n of one.
         if p <= min(n, max(256, n // 4), 1024) and self.weights.size == n:
             matrix = _single(self._task(self.weights.ravel())).dense()

@@ -8,12 +8,14 @@ from jax import Array, lax
 from jaxcons.accelerated import Curvature, Effort, Proposal, accelerate
 from jaxcons.arrays import ratio
 from jaxcons.control import across_lanes
+from jaxcons.hessians import NARROW_BLOCK
 from jaxcons.losses.base import Point
 from jaxcons.regularizers import Separable
 from jaxcons.solvers.problem import Problem
 
 _SMALLEST_SET = 128
 _HEADROOM = 1.25
+_DENSE_ENOUGH = 1 / 64  # Columns this full are faster as a dense block.
 # There is little use in solving a model well, and even less while its set is incomplete.
 _REDUCTION, _REDUCTION_IF_INCOMPLETE = 0.03, 0.3
 
@@ -33,7 +35,15 @@ def working_set_step(
     urgency = jnp.where(active, 0, ratio(regularizer.block_levels(-point.gradient), lam))
     urgency = urgency.reshape(p, -1).max(axis=1)
     active = active.reshape(p, -1).any(axis=1)
-    n_wanted = jnp.sum(active | (urgency > 1))
+    wanted = active | (urgency > 1)
+    n_wanted, densities = wanted.sum(), hessian.densities()
+    sizes, first_branch = _set_sizes(p, hessian.max_rank()), jnp.array(0)
+    if densities is not None:
+        # In text or counts a few columns hold most of the entries. Those only fill up a set if
+        # they are about to join it, and the first size is only for a set made of them.
+        densities, sizes = densities.reshape(p, -1)[:, 0], _sparse_set_sizes(p, hessian.max_rank())
+        urgency = jnp.where((densities > 8 * densities.mean()) & (urgency < 0.9), 0, urgency)
+        first_branch = jnp.int32(jnp.sum(densities * wanted) < _DENSE_ENOUGH * n_wanted)
 
     def descend(size: int) -> Proposal:
         chosen: Array | slice = slice(None)
@@ -62,12 +72,12 @@ def working_set_step(
         )
         return proposal._replace(params=point.params.at[chosen].set(proposal.params))
 
-    sizes = _set_sizes(p, hessian.max_rank())
     # Room for the whole of the most urgent block guarantees progress.
     entries = regularizer.block_sums(jnp.ones_like(point.params))[jnp.argmax(urgency)]
     most_urgent = jnp.ceil(entries.mean() / entries.size)
     needed = jnp.minimum(n_wanted, _HEADROOM * active.sum() + most_urgent)
-    branch = jnp.where(effort.max_steps > 0, jnp.sum(needed > jnp.array(sizes)), 0)
+    branch = jnp.maximum(jnp.sum(needed > jnp.array(sizes)), first_branch)
+    branch = jnp.where(effort.max_steps > 0, branch, 0)
     return lax.switch(across_lanes(branch), [partial(descend, size) for size in sizes])
 
 
@@ -80,4 +90,15 @@ def _set_sizes(p: int, rank: int) -> list[int]:
     while size <= min(p / 2, max(8 * rank, _SMALLEST_SET)):
         sizes.append(size)
         size *= 2
+    return [*sizes, p]
+
+
+def _sparse_set_sizes(p: int, rank: int) -> list[int]:
+    """A dense block, then sizes four times apart: spare columns cost little, and compiling much."""
+    sizes, size = [NARROW_BLOCK] if p >= 2 * NARROW_BLOCK else [], 4 * NARROW_BLOCK
+    while size < min(p / 512, rank / 2):
+        size *= 2
+    while size <= min(p / 2, max(8 * rank, 4 * NARROW_BLOCK)):
+        sizes.append(size)
+        size *= 4
     return [*sizes, p]

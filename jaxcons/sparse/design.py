@@ -21,7 +21,8 @@ from jaxcons.pytree import static
 
 _BUNDLE = 4
 _RUN = 128  # Bundles of one column that are summed apart, so that a long sum does not drift.
-_PAGE = 64 * _RUN
+_PAGE = 128 * _RUN
+_SUPPORT_PAGE = 16 * _RUN
 _LARGEST_EIGENPROBLEM = 2048
 
 Total = TypeVar("Total")
@@ -35,6 +36,8 @@ class _Page(NamedTuple):
 
 class _Paged(Design):
     """All that can be done by one pass over the pages."""
+
+    starts: Array  #: Column j has the bundles from `starts[j]` up to `starts[j + 1]`.
 
     sparse = True
 
@@ -75,6 +78,9 @@ class _Paged(Design):
         squares, stored, count = self._column_sums(terms)
         zeros = jnp.maximum(weights.sum() - stored, weights.min(where=weights > 0, initial=jnp.inf))
         return squares + jnp.where(count < jnp.sum(weights > 0), zeros, 0) * center**2
+
+    def densities(self) -> Array:
+        return jnp.diff(self.starts).astype(jnp.float32) * (_BUNDLE / self.shape[0])
 
     def row_squares(self) -> Array:
         return self._row_sums(lambda page: page.values**2)
@@ -151,7 +157,6 @@ class SparseDesign(_Paged):
     """A whole sparse matrix. Its shapes depend only on n, p and the number of entries."""
 
     bundles: _Page
-    starts: Array  #: Column j has the bundles from `starts[j]` up to `starts[j + 1]`.
     n: int = static()
 
     @staticmethod
@@ -162,35 +167,35 @@ class SparseDesign(_Paged):
         if not len(data):
             data, rows = jnp.zeros(1, data.dtype), jnp.zeros(1, rows.dtype)
         most = -(-(len(data) + (_BUNDLE - 1) * min(p, len(data))) // _BUNDLE)
-        capacity = _round_up(most, _PAGE if most > _PAGE else _RUN)
+        capacity = _round_up(most, _RUN * -(-most // _PAGE))  # Pages of equal size.
         firsts = _running_total(-(-jnp.diff(starts) // _BUNDLE))
-        marks = jnp.zeros(capacity, jnp.int32).at[firsts[1:-1]].add(1, mode="drop")
-        columns = jnp.cumsum(marks, dtype=jnp.int32)
+        columns = _owners(firsts, 0, capacity)
         place = jnp.arange(capacity, dtype=jnp.int32) - _take(firsts, columns)
-        entry = (
-            _take(starts, columns) + _BUNDLE * place + jnp.arange(_BUNDLE, dtype=jnp.int32)[:, None]
-        )
+        entry = _take(starts, columns) + _BUNDLE * place + _slots()
         stored, entry = entry < _take(starts[1:], columns), jnp.minimum(entry, len(data) - 1)
         values, rows = (jnp.where(stored, _take(part, entry), 0) for part in (data, rows))
-        return SparseDesign(_Page(values, rows.astype(jnp.int32), columns), firsts, n)
+        # A pass is as fast as memory, so short row numbers save time.
+        rows = rows.astype(jnp.uint16 if n <= 2**16 else jnp.int32)
+        return SparseDesign(firsts, _Page(values, rows, columns), n)
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.n, self.starts.shape[0] - 1
 
     def fold(self, add: Callable[[Total, _Page], Total], total: Total) -> Total:
-        pages = len(self.bundles.columns) // _PAGE
-        if pages <= 1:
+        pages = -(-len(self.bundles.columns) // _PAGE)
+        size = len(self.bundles.columns) // pages
+        if pages == 1:
             return add(total, self.bundles)
 
         def add_page(index: Array, total: Total) -> Total:
-            cut = partial(lax.dynamic_slice_in_dim, start_index=index * _PAGE, slice_size=_PAGE)
+            cut = partial(lax.dynamic_slice_in_dim, start_index=index * size, slice_size=size)
             return add(total, _Page(*(cut(part, axis=-1) for part in self.bundles)))
 
         return lax.fori_loop(0, pages, add_page, total)
 
     def matvec_on_support(self, params: Array) -> Array:
-        small = len(self.bundles.columns) <= _PAGE
+        small = len(self.bundles.columns) <= 4 * _SUPPORT_PAGE
         return self.matvec(params) if small else _matvec_on_support(self, params)
 
     def absolute(self) -> "SparseDesign":
@@ -200,6 +205,7 @@ class SparseDesign(_Paged):
         return self._with_values(self.bundles.values * _take(factors, self.bundles.columns))
 
     def columns(self, indices: Array) -> "_Selection":
+        indices = indices.astype(jnp.int32)
         counts = self.starts[indices + 1] - self.starts[indices]
         # Room for columns a little fuller than the average, and more if n costs more anyway.
         expected = 1.25 * len(indices) * len(self.bundles.columns) / self.shape[1]
@@ -238,7 +244,6 @@ class _Selection(_Paged):
 
     whole: SparseDesign
     indices: Array
-    starts: Array  #: As in `SparseDesign`, counting only these columns.
     copied: _Page
 
     def __init__(self, whole: SparseDesign, indices: Array, counts: Array, room: int) -> None:
@@ -272,13 +277,16 @@ class _Selection(_Paged):
         return self.copied
 
     def _fetch(self, first: Array | int, size: int) -> _Page:
-        place, (values, rows, _) = first + jnp.arange(size, dtype=jnp.int32), self.whole.bundles
-        columns = jnp.searchsorted(self.starts[1:-1], place, side="right").astype(jnp.int32)
+        values, rows, owners = self.whole.bundles
+        place = first + jnp.arange(size, dtype=jnp.int32)
+        columns = _owners(self.starts, first, size)
         source = _take(self.whole.starts, _take(self.indices, columns))
         source += place - _take(self.starts, columns)
         exists = place < self.starts[-1]
-        source = jnp.where(exists, source, 0)
-        return _Page(jnp.where(exists, values[:, source], 0), rows[:, source], columns)
+        # Flat, since `values[:, source]` comes out transposed and is copied back at each use.
+        source = jnp.where(exists, source, 0) + len(owners) * _slots()
+        values, rows = _take(values.ravel(), source), _take(rows.ravel(), source)
+        return _Page(jnp.where(exists, values, 0), rows, columns)
 
 
 @jax.custom_jvp
@@ -289,7 +297,9 @@ def _matvec_on_support(design: SparseDesign, params: Array) -> Array:
     return lax.cond(
         across_lanes(counts.sum() > len(design.bundles.columns) // 16),
         lambda: design.matvec(params),
-        lambda: _Selection(design, jnp.arange(p), counts, _PAGE // 4).matvec(params),
+        lambda: _Selection(design, jnp.arange(p, dtype=jnp.int32), counts, _SUPPORT_PAGE).matvec(
+            params
+        ),
     )
 
 
@@ -308,6 +318,20 @@ def _add_at(total: Array, indices: Array, terms: Array) -> Array:
 def _times(factors: Array, values: Array) -> Array:
     """The product, where `values` may have one more axis, for tasks."""
     return values * (factors if values.ndim == factors.ndim else factors[..., None])
+
+
+def _owners(starts: Array, first: Array | int, size: int) -> Array:
+    """The column of each of `size` bundles, from the `first` on; any spare go to the last."""
+    if len(starts) > 16 * size:
+        places = first + jnp.arange(size, dtype=jnp.int32)
+        found = jnp.searchsorted(starts, places, side="right").astype(jnp.int32)
+        return jnp.minimum(found, len(starts) - 1) - 1
+    marks = jnp.zeros(size, jnp.int32).at[jnp.maximum(starts[1:-1] - first, 0)].add(1, mode="drop")
+    return jnp.cumsum(marks, dtype=jnp.int32)
+
+
+def _slots() -> Array:
+    return jnp.arange(_BUNDLE, dtype=jnp.int32)[:, None]
 
 
 def _running_total(counts: Array) -> Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcons.arrays import as_numeric, is_traced
+from jaxcons.arrays import as_numeric, is_traced, to_device
 from jaxcons.sparse.design import SparseDesign
 
 _MAX_ENTRIES = 2**29  # With padding, every position must fit in an int32.
@@ -55,7 +55,11 @@ def as_sparse(X: Any, name: str) -> Any:
 def to_design(X: Any, dtype: np.dtype) -> SparseDesign:
     """The design for a result of `as_sparse`."""
     if hasattr(X, "indptr"):
-        data, rows, starts = np.asarray(X.data, dtype), X.indices, X.indptr
+        index = np.dtype(np.int32)
+        data = to_device(X.data.astype(dtype, copy=False), dtype, "X")
+        rows, starts = (
+            to_device(a.astype(index, copy=False), index, "X") for a in (X.indices, X.indptr)
+        )
     else:
         data, rows, starts = _compress(X.data.astype(dtype), X.indices, X.shape)
     return SparseDesign.from_columns(data, rows, starts, X.shape[0])
