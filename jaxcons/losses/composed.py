@@ -95,6 +95,10 @@ class ComposedHessian(Hessian, Node):
     def max_rank(self) -> int:
         return self.hessian.max_rank()
 
+    def densities(self) -> Array | None:
+        shares = self.hessian.densities()
+        return None if shares is None else self.arrangement.transpose(shares)
+
     def model(self, *, may_copy: bool) -> Hessian:
         return self._replace(hessian=self.hessian.model(may_copy=may_copy))
 
