@@ -108,8 +108,7 @@ class Multinomial(Family):
         one = jnp.ones((), eta.dtype)
         start = _Search(guess, jnp.inf * one, jnp.zeros_like(guess), 4 * one, jnp.array(0))
         end = lax.while_loop(unsettled, advance, varying_like(start, guess))
-        shift = end.shift + end.step
-        return shift - shift.mean()
+        return end.shift + end.step
 
     def sample(self, key: Array, mean: Array, sigma: Array) -> Array:
         labels = jax.random.categorical(key, jnp.log(mean))

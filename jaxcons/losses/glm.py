@@ -315,6 +315,8 @@ class GLM(Loss):
         rounding = 4 * machine_eps(eta) * (value + inner(self.weights, jnp.abs(residual * eta)))
         gradient = self.design.rmatvec(self.weights * residual)
         intercept = shift - self._center_effect(params)
+        if not self.family.entrywise:
+            intercept -= intercept.mean()  # The loss ignores a common shift, so choose none.
         return Point(params, intercept, value, rounding, gradient, _Fitted(eta, variance, residual))
 
     def _mean_loss(self, eta: Array) -> Array:

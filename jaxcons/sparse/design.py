@@ -145,11 +145,12 @@ class _Paged(Design):
     def _add_to_columns(self, columns: Array, total: Array, terms: Array) -> Array:
         sums = reduce(jnp.add, terms)
         if self.shape[0] > _BUNDLE * _RUN and sums.dtype == jnp.float32:
-            # A run that lies within one column enters the total as one term.
-            runs, owners = sums.reshape(-1, _RUN, *sums.shape[1:]), columns.reshape(-1, _RUN)
-            whole = _times((owners[:, 0] == owners[:, -1]).astype(sums.dtype), runs.sum(axis=1))
-            total = _add_at(total, owners[:, 0], whole)
-            sums = _times(jnp.repeat(owners[:, 0] != owners[:, -1], _RUN).astype(sums.dtype), sums)
+            # A page or a run that lies within one column enters the total as one term.
+            for size in (len(columns), _RUN):
+                runs, owners = sums.reshape(-1, size, *sums.shape[1:]), columns.reshape(-1, size)
+                whole = (owners[:, 0] == owners[:, -1]).astype(sums.dtype)
+                total = _add_at(total, owners[:, 0], _times(whole, runs.sum(axis=1)))
+                sums = _times(jnp.repeat(1 - whole, size), sums)
         return _add_at(total, columns, sums)
 
 
@@ -177,6 +178,9 @@ class SparseDesign(_Paged):
         # A pass is as fast as memory, so short row numbers save time.
         rows = rows.astype(jnp.uint16 if n <= 2**16 else jnp.int32)
         return SparseDesign(firsts, _Page(values, rows, columns), n)
+
+    def __repr__(self) -> str:
+        return f"SparseDesign(n={self.n})"
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -292,7 +296,8 @@ class _Selection(_Paged):
 @jax.custom_jvp
 def _matvec_on_support(design: SparseDesign, params: Array) -> Array:
     """`X θ` from only the columns where θ is not zero, if those hold few of the entries."""
-    p = design.shape[1]
+    # XLA would spend seconds folding these sums for a constant θ.
+    p, params = design.shape[1], lax.optimization_barrier(params)
     counts = jnp.where((params != 0).reshape(p, -1).any(axis=1), jnp.diff(design.starts), 0)
     return lax.cond(
         across_lanes(counts.sum() > len(design.bundles.columns) // 16),
@@ -308,7 +313,7 @@ _matvec_on_support.defjvp(partial(jax.jvp, SparseDesign.matvec))
 
 
 def _take(array: Array, indices: Array) -> Array:
-    return array.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return jnp.asarray(array).at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _add_at(total: Array, indices: Array, terms: Array) -> Array:

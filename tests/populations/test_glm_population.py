@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import sparse, stats
 
 import jaxcons as jc
 from jaxcons import families, populations
@@ -30,6 +30,46 @@ def test_the_expected_loss_is_the_mean_of_the_draws(family):
     assert_allclose(jax.grad(expected)(TRUTH), 0, atol=1e-12)
 
 
+def positive_design(key, shape):
+    return np.random.default_rng(0).uniform(0.5, 1.5, shape)
+
+
+@pytest.mark.usefixtures("quick_compile")
+@pytest.mark.parametrize(
+    "population",
+    [
+        populations.GLM(np.outer(TRUTH, [1, 0, -1]), families.Multinomial(), positive_design),
+        populations.GLM(TRUTH, families.Gamma(), positive_design, sigma=0.5),
+        populations.GLM(-abs(TRUTH), families.Gamma("canonical"), positive_design, sigma=0.5),
+    ],
+    ids=lambda population: repr(population.family),
+)
+def test_multinomial_and_gamma_draws(population):
+    expected, at = population.expected_loss(KEY, 30), 2 * population.theta_star - 0.1
+    family, mean = population.family, np.asarray(expected.y)
+    eps = jc.rate(expected, reg.L1(), population.noise(expected)) if family.canonical else None
+
+    def draw(key):
+        loss = population.draw(key, expected)
+        return loss(at), loss.y, eps and jc.deviation(loss, expected, reg.L1())
+
+    values, y, deviations = jax.jit(jax.vmap(draw))(jax.random.split(KEY, 4000))
+    assert stats.ttest_1samp(values, float(jax.jit(expected)(at))).pvalue > 1e-6
+    assert_allclose(jax.jit(jax.grad(expected))(population.theta_star), 0, atol=1e-12)
+    variance = mean**2 / 4 if family.entrywise else mean * (1 - mean)
+    assert_allclose(np.mean((np.asarray(y) - mean) ** 2 / variance), 1, atol=0.05)
+    if family.canonical:
+        assert eps / 5 < np.quantile(np.asarray(deviations), 0.95) < eps
+
+
+def test_a_sparse_design_stays_sparse():
+    rows = np.arange(30.0).reshape(10, 3)
+    population = populations.GLM(TRUTH, design=sparse.coo_matrix(rows))
+    _, expected = population.reduce(population.expected_loss(KEY, 4))
+    assert expected.design.sparse
+    assert_allclose(expected.y, rows[:4] @ TRUTH)
+
+
 def test_the_reduced_gaussian_population_has_the_same_law():
     population = populations.GLM(TRUTH, design="gaussian", sigma=2)
     expected = population.expected_loss(KEY, 40)
@@ -54,6 +94,12 @@ def test_designs_by_array_and_by_function():
     [
         (lambda: populations.GLM([1, np.nan]), r"theta_star\[1\] is nan"),
         (lambda: populations.GLM(TRUTH, sigma=0), "sigma must be finite and positive"),
+        (lambda: populations.GLM(TRUTH, families.Poisson(), sigma=2), "sigma must be left out"),
+        (lambda: populations.GLM(TRUTH, families.Multinomial()), r"\(features, classes\)"),
+        (
+            lambda: populations.GLM([1.0], families.Gamma("canonical")).expected_loss(KEY, 9),
+            r"below 0.*\[\d\] is 1",
+        ),
         (lambda: populations.GLM(TRUTH, design="uniform"), "design must be one of"),
         (lambda: populations.GLM(TRUTH, design=np.ones((5, 3))).expected_loss(KEY, 6), r"\(6, 3\)"),
         (lambda: populations.GLM([1e4], families.Poisson()).expected_loss(KEY, 9), "mean response"),
