@@ -33,7 +33,7 @@ class Correction(NamedTuple):
 def suits_newton(problem: Problem) -> Array:
     """Whether to take Newton steps from the start: for ridge with more columns than rows."""
     regularizer, params = problem.regularizer, problem.null.params
-    wide = len(params) > problem.null_hessian.max_rank()
+    wide = len(jnp.atleast_1d(params)) > problem.null_hessian.max_rank()
     if isinstance(regularizer, Separable) and wide and not regularizer.constrained:
         return ~regularizer.kinked(params).any()
     return jnp.array(False)
@@ -55,7 +55,7 @@ def newton_step(
     stiffness = lam * regularizer.curvature(params)
 
     # Past the rank of H most directions feel only the penalty, so it alone should set the scale.
-    rank = hessian.max_rank() * (params.size // len(params))
+    rank = hessian.max_rank() * (params.size // len(jnp.atleast_1d(params)))
     penalty_rules = (face.sum() > rank) & jnp.all((stiffness > 0) | ~face)
     scale = jnp.where(penalty_rules, stiffness, diagonal + stiffness)
     direction, steps = newton_direction(
