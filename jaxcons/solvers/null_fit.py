@@ -25,7 +25,7 @@ def lambda_max(loss: Loss, regularizer: Regularizer) -> Array:
     1.5
     """
     check_pair(loss, regularizer)
-    origin = loss.start()
+    origin = _origin(loss)
     given, regularizer = regularizer, _on_edges(regularizer, loss)
     free = regularizer.free(origin)
     if free is None or not (is_traced(free) or free.any()):
@@ -38,9 +38,15 @@ def lambda_max(loss: Loss, regularizer: Regularizer) -> Array:
 @jax.jit
 def _if_in_domain(level: Array, loss: Loss, regularizer: Regularizer, params: Array) -> Array:
     """No λ is enough if the loss is infinite once the penalized part of θ is zero."""
-    return level + jnp.where(
-        loss.evaluate(regularizer.ignored(params)).value == jnp.inf, jnp.inf, 0
-    )
+    value, at_start = (loss.evaluate(x).value for x in (regularizer.ignored(params), loss.start()))
+    # A user's function may be NaN there. So may the level, which must stay NaN for bad input.
+    valid = satisfied([*loss.requirements(), *regularizer.requirements()]) & jnp.isfinite(at_start)
+    return jnp.where(valid & ~jnp.isfinite(value), jnp.inf, level)
+
+
+def _origin(loss: Loss) -> Array:
+    """Where the penalty pulls θ. A loss of the user's may start elsewhere."""
+    return jnp.zeros_like(loss.start()) if loss.domain == Domain.ARRAY else loss.start()
 
 
 def _on_edges(regularizer: Regularizer, loss: Loss) -> Regularizer:
@@ -52,7 +58,7 @@ def _on_edges(regularizer: Regularizer, loss: Loss) -> Regularizer:
 @jax.jit
 def _level(loss: Loss, regularizer: Regularizer, params: Array) -> Array:
     """The least λ that holds the fit at θ, which is zero but for what R ignores."""
-    start, pull = regularizer.feasible(loss.start()), loss.pull(params)
+    start, pull = regularizer.feasible(_origin(loss)), loss.pull(params)
     pull -= Problem.build(loss, regularizer).ignored(pull, params, jnp.ones(()))
     if not regularizer.constrained:
         level = regularizer.zero_level(pull)
@@ -82,7 +88,9 @@ def _level_at_null_fit(loss: Loss, regularizer: Regularizer) -> tuple[Array, Sol
         lam, level, _, tries = state
         return (tries == 0) | ((2 * level > lam) & (level < jnp.inf) & (tries < _MAX_TRIES))
 
-    guess = jnp.abs(loss.null_point().gradient).sum()
+    # The start may be the unpenalized minimum, where only the way back to the origin costs.
+    null = loss.null_point()
+    guess = jnp.abs(null.gradient + loss.hessian(null) @ (_origin(loss) - null.params)).sum()
     shapes = jax.eval_shape(solve, loss, regularizer, guess)
     blank = jax.tree.map(jnp.zeros_like, shapes)
     start = varying_like((guess, guess, blank, jnp.array(0)), guess)
