@@ -142,6 +142,11 @@ class Loss(Node, ABC):
         """What θ is."""
         return Domain.ARRAY
 
+    @property
+    def local_units(self) -> bool:
+        """Whether to measure stationarity by the curvature at θ, and not at the start."""
+        return False
+
     def as_params(self, params: Any, name: str = "params") -> Array:
         """θ as the user gave it, in the loss's dtype, once its shape is known to be right."""
         start = jax.eval_shape(type(self).start, self)

@@ -41,6 +41,10 @@ class Composed(Loss):
     def intercept(self) -> bool:
         return self.inner.intercept
 
+    @property
+    def local_units(self) -> bool:
+        return self.inner.local_units
+
     def __call__(self, params: Array, intercept: Array | None = None) -> Array:
         return self.inner(self.arrangement(self.as_params(params)), intercept)
 

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxcons.accelerated import Prox
-from jaxcons.arrays import inner, ratio, root
+from jaxcons.arrays import inner, machine_eps, ratio, root
 from jaxcons.hessians import Hessian
 from jaxcons.losses.base import Domain, Duality, Loss, Point
 from jaxcons.pytree import Node
@@ -75,13 +75,35 @@ class Problem(Node):
 
     def residual(self, point: Point, lam: Array, memory: Any) -> Array:
         """The length of one proximal gradient step, free of the units of X and of y."""
+        if self.loss.local_units:
+            return self._local_residual(point, lam, memory)
         metric = step_metric(self.regularizer, self.null_diagonal)
-        step = ratio(jnp.ones_like(metric), metric)
-        move = (
-            self.prox(lam)(point.params - step * point.gradient, step, memory, lam + jnp.inf)[0]
-            - point.params
-        )
+        move = self._move(point, lam, memory, metric)
         return root(inner(metric * move, move) / (2 * self.null_deviance))
+
+    def _local_residual(self, point: Point, lam: Array, memory: Any) -> Array:
+        """The same in the units at θ, for a loss whose start may be far from it."""
+        params, gradient, diagonal = point.params, point.gradient, self.diagonal(point)
+        metric = step_metric(self.regularizer, diagonal)
+        move = self._move(point, lam, memory, metric)
+        length = inner(metric * move, move)
+        if self.duality is None and not isinstance(self.regularizer, Separable):
+            # So short a step hides the pull on the flattest coordinates, and no gap shows it.
+            pull = diagonal.min() * self._move(point, lam, memory, diagonal.min())
+            length = jnp.maximum(length, inner(ratio(pull, diagonal), pull))
+        # Measure the step against its own terms, or against the loss where that is smaller, as
+        # in a narrow valley. Either may fade, and must not lead on into rounding or underflow.
+        terms = inner(diagonal * params, params)
+        terms += inner(ratio(gradient, metric), gradient * (move != 0))
+        value, eps = jnp.abs(point.value), machine_eps(move)
+        size = jnp.minimum(terms, value) + eps ** (1 / 3) * (terms + value)
+        size += jnp.finfo(move.dtype).tiny ** 0.5
+        return root(length / jnp.fmin(size, 2 * self.null_deviance))
+
+    def _move(self, point: Point, lam: Array, memory: Any, metric: Array) -> Array:
+        step = ratio(jnp.ones_like(metric), metric)
+        v = point.params - step * point.gradient
+        return self.prox(lam)(v, step, memory, lam + jnp.inf)[0] - point.params
 
 
 def check_pair(loss: Loss, regularizer: Regularizer) -> None:
