@@ -1,6 +1,6 @@
 """Fit loss + lambda * regularizer on JAX, and know what the fit is guaranteed to be."""
 
-from jaxcons import families, losses, noise, populations, regularizers, testing
+from jaxcons import bases, families, losses, noise, populations, regularizers, testing
 from jaxcons.families import Family
 from jaxcons.losses import Loss
 from jaxcons.noise import Noise
@@ -26,6 +26,7 @@ __all__ = [
     "Solution",
     "Status",
     "SweepResult",
+    "bases",
     "bounds",
     "deviation",
     "families",

@@ -2,20 +2,24 @@
 
 from jaxcons.populations.base import Population
 from jaxcons.populations.clustering import Clustering
+from jaxcons.populations.exponential_family import ExponentialFamily
 from jaxcons.populations.gaussian_graphical import GaussianGraphical
 from jaxcons.populations.glm import GLM
 from jaxcons.populations.ising import Ising
 from jaxcons.populations.matrices import ExponentialPCA, MaxMargin
+from jaxcons.populations.nonparametric import Nonparametric
 from jaxcons.populations.pac_bayes import GaussianPosterior, PACBayes
 
 __all__ = [
     "GLM",
     "Clustering",
+    "ExponentialFamily",
     "ExponentialPCA",
     "GaussianGraphical",
     "GaussianPosterior",
     "Ising",
     "MaxMargin",
+    "Nonparametric",
     "PACBayes",
     "Population",
 ]

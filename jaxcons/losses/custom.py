@@ -1,0 +1,151 @@
+"""Any differentiable function as a loss."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcons.arrays import (
+    as_numeric,
+    float_dtype,
+    inner,
+    is_traced,
+    machine_eps,
+    ratio,
+    varying_like,
+)
+from jaxcons.losses.autodiff import AutodiffHessian
+from jaxcons.losses.base import Loss, Point
+from jaxcons.pytree import static
+from jaxcons.requirements import enforce, finite
+
+_FAR = 32  # Newton steps.
+
+
+class Custom(Loss):
+    """`L_n(θ) = fn(θ, *data)`. Its conjugate is unknown, so a fit is stationary, with no gap.
+
+    Args:
+        fn: a differentiable JAX function that gives one number: NaN or infinity outside its
+            domain. The same function never compiles twice for data of the same shapes.
+        init: where fits start, inside the domain. It sets the shape and the dtype of θ.
+        data: a tuple of further arguments, each an array or a pytree of arrays.
+        convex: whether `fn` is known to be convex, which `check_loss` then tests.
+
+    >>> def cauchy(theta, y):
+    ...     return jnp.mean(jnp.log1p((y - theta) ** 2))
+    >>> print(f"{losses.Custom(cauchy, 0.0, data=(jnp.array([0.0, 2.0]),))(1.0):.4f}")
+    0.6931
+    """
+
+    fn: Callable[..., Array]
+    init: Array
+    data: tuple[Any, ...]
+    known_convex: bool = static()
+
+    def __init__(
+        self, fn: Callable[..., Array], init: Any, data: Any = (), *, convex: bool = False
+    ) -> None:
+        init = as_numeric(init, "init")
+        if init.size == 0:
+            raise ValueError(f"init must not be empty, but has shape {init.shape}")
+        enforce(finite("init", init))
+        data = tuple(data) if isinstance(data, tuple | list) else (data,)
+        data = jax.tree_util.tree_map_with_path(_as_leaf, data)
+        init = jnp.asarray(init, float_dtype(init, *jax.tree.leaves(data)))
+        self._assign(fn=as_pytree(fn, "fn"), init=init, data=data, known_convex=bool(convex))
+        self._check_start()
+
+    def __call__(self, params: Any, intercept: Any = None) -> Array:
+        params = self.as_params(params)
+        value = self.fn(params, *self.data)
+        if not isinstance(value, Array | float) or jnp.shape(value):
+            found = f"shape {value.shape}" if hasattr(value, "shape") else type(value).__name__
+            raise ValueError(f"fn must return one number, such as a mean, not {found}")
+        if not jnp.issubdtype(jnp.result_type(value), jnp.floating):
+            raise ValueError(f"fn must return a real number, not {jnp.result_type(value)}")
+        return jnp.asarray(value, params.dtype)
+
+    def start(self) -> Array:
+        return self.init
+
+    @property
+    def convex(self) -> bool:
+        return self.known_convex
+
+    @property
+    def local_units(self) -> bool:
+        return True
+
+    def evaluate(self, params: Array) -> Point:
+        # Under `shard_map`, the gradient at a θ that all devices share is summed over them.
+        point = super().evaluate(varying_like(params, self(params)))
+        # The function may cancel terms as large as θᵀHθ, as a residual or a deviance does.
+        # The cap keeps real progress from passing for rounding.
+        terms = jnp.abs(inner(point.params, self.hessian(point) @ point.params))
+        eps = machine_eps(terms)
+        hidden = jnp.fmin(4 * eps * terms, eps ** (1 / 3) * jnp.abs(point.value))
+        return point._replace(rounding=point.rounding + hidden)
+
+    def hessian(self, point: Point) -> AutodiffHessian:
+        return AutodiffHessian(self, point)
+
+    def null_deviance(self, null: Point) -> Array:
+        fall = inner(ratio(null.gradient, self.hessian(null).diagonal()), null.gradient) / 2
+        fall += least_deviance(self, null)
+        return jnp.where(fall > 0, fall, 1)
+
+    def falls_forever(self, point: Point, direction: Array) -> Array:
+        # Coordinates that have settled would drown a tail's curvature in their own rounding.
+        null = self.null_point()
+        units = jnp.sqrt(self.hessian(null).diagonal())
+        travelled = jnp.max(units * jnp.abs(point.params - null.params))
+        direction *= units * jnp.abs(direction) > machine_eps(units) ** 0.5 * travelled
+        # Near a minimum Newton's step is too short to change the curvature. On a tail it is not.
+        far = self.evaluate(point.params + _FAR * direction)
+        here, there = (inner(direction, self.hessian(at) @ direction) for at in (point, far))
+        flattens = jnp.maximum(jnp.abs(there), inner(far.gradient, direction) / _FAR) < here / 100
+        return flattens & (far.value <= point.value + point.rounding + far.rounding)
+
+    def _check_start(self) -> None:
+        value, gradient = _value_and_gradient(self)
+        if is_traced(value) or (np.isfinite(value) and np.isfinite(gradient).all()):
+            return
+        what = "the gradient of the loss" if np.isfinite(value) else "the loss"
+        try:
+            for path, leaf in jax.tree.leaves_with_path(self.data):
+                if jnp.issubdtype(leaf.dtype, jnp.floating):
+                    enforce(finite(_name(path), leaf))
+        except ValueError as error:
+            raise ValueError(f"{what} is not finite at init; perhaps {error}") from None
+        inside = "at init (pass an init inside the domain)"
+        enforce(finite(f"the loss {inside}", value), finite("the gradient at init", gradient))
+
+
+@jax.jit
+def _value_and_gradient(loss: Custom) -> tuple[Array, Array]:
+    return jax.value_and_grad(loss)(loss.init)
+
+
+def least_deviance(loss: Loss, null: Point) -> Array:
+    """A unit for a start that may be the minimum already: the way back to zero, and rounding."""
+    way_back = inner(loss.hessian(null).diagonal() * null.params, null.params) / 2
+    return way_back + machine_eps(way_back) ** 0.5 * jnp.abs(loss.value_at(null))
+
+
+def as_pytree(fn: Any, name: str) -> Callable[..., Array]:
+    """A function as a tree: a plain one is all structure, and another keeps its leaves."""
+    if not callable(fn) or isinstance(fn, type):
+        raise ValueError(f"{name} must be a function, not {fn!r:.60}")
+    return jax.tree_util.Partial(fn) if jax.tree_util.all_leaves([fn]) else fn
+
+
+def _as_leaf(path: Any, leaf: Any) -> Array:
+    return leaf if isinstance(leaf, jax.Array) else jnp.asarray(as_numeric(leaf, _name(path)))
+
+
+def _name(path: Any) -> str:
+    return f"data{jax.tree_util.keystr(path)}"

@@ -1,0 +1,116 @@
+"""Samples from an exponential family with a known θ*."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxcons import losses
+from jaxcons.arrays import as_numeric, float_dtype, is_traced
+from jaxcons.families import Family
+from jaxcons.losses.custom import as_pytree
+from jaxcons.noise import Noise
+from jaxcons.populations.base import Population
+from jaxcons.requirements import enforce, expect, finite
+
+_ENTRIES_PER_SAMPLE = 16  # How many times n numbers one trial may hold at once.
+
+
+class ExponentialFamily(Population):
+    """Independent statistics `tᵢ` with mean `∇A(θ*)`.
+
+    Args:
+        theta_star: the true natural parameters, of any shape, in the dtype of the trials.
+        log_partition: A, as for `losses.ExponentialFamily`.
+        sampler: a JAX function `(key, n) -> statistics`, a row per sample, drawn at θ*.
+        noise: a tail bound that each entry of `t − E t` obeys. A `Family` has its own sampler
+            and noise, but a sampler of yours needs a noise of yours.
+
+    >>> population = populations.ExponentialFamily([0.0, 0.0], families.Bernoulli())
+    >>> print(population.expected_loss(jax.random.key(0), n=10).mean)
+    [0.5 0.5]
+    """
+
+    log_partition: Family | Callable[[Array], Array]
+    sampler: Callable[[Array, int], Array] | None
+    tails: Noise | None
+
+    def __init__(
+        self, theta_star: Any, log_partition: Any, sampler: Any = None, noise: Noise | None = None
+    ) -> None:
+        theta_star = as_numeric(theta_star, "theta_star")
+        if theta_star.size == 0:
+            raise ValueError(f"theta_star must not be empty, but has shape {theta_star.shape}")
+        enforce(finite("theta_star", theta_star))
+        if not isinstance(log_partition, Family):
+            log_partition = as_pytree(
+                log_partition, "log_partition, unless it is a Family instance,"
+            )
+            if sampler is None:
+                raise ValueError("a log_partition that is not a Family needs a sampler and a noise")
+        if sampler is not None or noise is not None:
+            expect(noise, Noise, "the noise of the sampler", "noise.SubGaussian(1.0)")
+        self._assign(
+            theta_star=theta_star,
+            log_partition=log_partition,
+            sampler=None if sampler is None else as_pytree(sampler, "sampler"),
+            tails=noise,
+        )
+
+    def expected_loss(self, key: Array, n: int) -> losses.ExponentialFamily:
+        theta_star, A = (
+            jnp.asarray(self.theta_star, float_dtype(self.theta_star)),
+            self.log_partition,
+        )
+        if isinstance(A, Family):
+            mean, init = A.mean(theta_star), None
+        else:
+            value_and_mean = jax.value_and_grad(lambda theta: jnp.sum(A(theta)))
+            value, mean = value_and_mean(theta_star)
+            enforce(finite("log_partition(theta_star)", value))
+            # Fits start from zero if it is in the domain. No other point is known to be.
+            at_zero = value_and_mean(jnp.zeros_like(theta_star))
+            init = jnp.where(jnp.isfinite(at_zero[0] + at_zero[1].sum()), 0, theta_star)
+        enforce(finite("the mean at theta_star", mean))
+        xp: Any = jnp if is_traced(mean) else np
+        return losses.ExponentialFamily(xp.broadcast_to(mean, (n, *mean.shape)), A, init=init)
+
+    def draw(self, key: Array, expected: losses.Loss) -> losses.ExponentialFamily:
+        assert isinstance(expected, losses.ExponentialFamily)
+        n, mean = len(expected.weights), expected.mean
+        if self.sampler is None:
+            assert isinstance(self.log_partition, Family)
+            return expected.with_mean(_total(self.log_partition, key, mean, n) / n)
+        statistics = jnp.asarray(self.sampler(key, n), mean.dtype)
+        if statistics.shape != (n, *mean.shape):
+            raise ValueError(
+                f"sampler(key, {n}) must have shape {(n, *mean.shape)}, not {statistics.shape}"
+            )
+        return expected.with_mean(statistics.mean(axis=0))
+
+    def noise(self, expected: losses.Loss) -> Noise:
+        if self.tails is not None:
+            return self.tails
+        assert isinstance(expected, losses.ExponentialFamily)
+        assert isinstance(self.log_partition, Family)
+        return self.log_partition.noise_model(expected.mean, jnp.ones(()))
+
+
+def _total(family: Family, key: Array, mean: Array, n: int) -> Array:
+    """The sum of n draws, taken in blocks, since a sweep budgets memory by n alone."""
+    rows = min(n, -(-n * _ENTRIES_PER_SAMPLE // mean.size))
+
+    def block(first: Array) -> Array:
+        means = jnp.broadcast_to(mean, (rows, *mean.shape))
+        draws = family.sample(jax.random.fold_in(key, first), means, jnp.ones((), mean.dtype))
+        return jnp.sum(jnp.moveaxis(draws, 0, -1), axis=-1, where=first + jnp.arange(rows) < n)
+
+    def add(total: Array, first: Array) -> tuple[Array, None]:
+        return total + block(first), None
+
+    if rows == n:
+        return block(jnp.array(0))
+    return lax.scan(add, block(jnp.array(0)), jnp.arange(rows, n, rows))[0]
