@@ -12,8 +12,7 @@ from jax import Array
 from jaxcons.arrays import level
 from jaxcons.regularizers import Feature, Norm, Regularizer, Separable
 from jaxcons.requirements import expect
-
-__all__ = ["check_regularizer"]
+from jaxcons.testing.checks import Checks, flat
 
 _SIZES, _STEPS = (0.01, 0.3, 1.0, 5.0), (0.05, 1.0, 4.0)
 _SPIKES = 64
@@ -66,15 +65,12 @@ def _each(function: Callable[..., Any], *arrays: Any) -> Any:
     return jax.device_get(jax.jit(jax.vmap(function))(*arrays))
 
 
-def _flat(arrays: np.ndarray) -> np.ndarray:
-    return arrays.reshape(len(arrays), -1)
-
-
-class _Checks:
+class _Checks(Checks):
     """Each row of `landed` is the prox of that row of `v`, with that one of `steps`."""
 
     def __init__(self, regularizer: Regularizer, inputs: np.ndarray, rtol: float) -> None:
-        self.regularizer, self.rtol = regularizer, rtol
+        super().__init__(repr(regularizer), rtol)
+        self.regularizer = regularizer
         self.v, self.steps = np.tile(inputs.T, len(_STEPS)).T, np.repeat(_STEPS, len(inputs))
         self.landed = _each(regularizer.prox, self.v, self.steps)
         self.require(self.landed.shape == self.v.shape, "the prox must keep the shape of v")
@@ -89,15 +85,6 @@ class _Checks:
         self.values_of = jax.jit(jax.vmap(regularizer))
         self.values, self.at_v = (np.asarray(self.values_of(x)) for x in (self.landed, self.v))
 
-    def require(self, holds: Any, claim: str) -> None:
-        if not np.all(holds):
-            failures = f"{np.size(holds) - np.count_nonzero(holds)} of {np.size(holds)}"
-            raise AssertionError(f"{self.regularizer!r}: {claim}; it fails on {failures} inputs")
-
-    def at_most(self, left: Any, right: Any, claim: str, size: Any = 0) -> None:
-        allowance = self.rtol * (np.minimum(np.abs(left), np.abs(right)) + size + 1e-3)
-        self.require(left <= right + allowance, claim)
-
     def value(self) -> None:
         self.require(self.values.ndim == 1, "R must be one number")
         self.require(np.isfinite(self.landed), "the prox must be finite")
@@ -110,8 +97,8 @@ class _Checks:
 
     def prox(self, rng: np.random.Generator) -> None:
         if not self.regularizer.convex:
-            cost = np.sum(_flat(self.z) ** 2, axis=1) * self.steps / 2 + self.values
-            at_zero = np.sum(_flat(self.v) ** 2, axis=1) / 2 / self.steps + self.at_v[0]
+            cost = np.sum(flat(self.z) ** 2, axis=1) * self.steps / 2 + self.values
+            at_zero = np.sum(flat(self.v) ** 2, axis=1) / 2 / self.steps + self.at_v[0]
             self.at_most(cost, np.minimum(self.at_v, at_zero), "the prox must beat v and zero")
             return
         self.subgradient(self.landed, self.z, rng, "the prox must minimize its objective")
@@ -123,10 +110,10 @@ class _Checks:
 
     def subgradient(self, at: np.ndarray, z: np.ndarray, rng: Any, claim: str) -> None:
         """`R(y) ≥ R(θ) + <z, y − θ>`, for y both far from θ and near it."""
-        values, size = np.asarray(self.values_of(at)), np.sum(np.abs(_flat(z * at)), axis=1)
+        values, size = np.asarray(self.values_of(at)), np.sum(np.abs(flat(z * at)), axis=1)
         for target in (0 * at, 2 * at, at + z, self.v, rng.permutation(self.landed)):
             for share in (1, 0.1, 0.01):
-                rise = share * np.sum(_flat(z * (target - at)), axis=1)
+                rise = share * np.sum(flat(z * (target - at)), axis=1)
                 moved = np.asarray(self.values_of(at + share * (target - at)))
                 self.at_most(values + rise, moved, claim, size)
 
@@ -139,13 +126,13 @@ class _Checks:
         sizes = np.asarray(self.values_of(self.spikes))
         self.at_most(1, at_spikes * (sizes + 1e-100), "<w, θ> must be at most dual(w) R(θ)")
         self.at_most(duals, 1, "Moreau's identity: v less its prox must lie in the dual ball")
-        products = _flat(self.z) @ _flat(self.landed).T
+        products = flat(self.z) @ flat(self.landed).T
         error = np.abs(np.diagonal(products) - self.values)
         self.at_most(error, 0, "Moreau's identity: <z, θ> must be R(θ)", self.at_v)
         self.at_most(products, np.outer(duals, self.values), "<w, θ> must be at most dual(w) R(θ)")
 
     def keeps(self) -> None:
-        v, landed, kept = _flat(self.v), _flat(self.landed), self.regularizer.keeps
+        v, landed, kept = flat(self.v), flat(self.landed), self.regularizer.keeps
         if Feature.SIGNS in kept:
             self.at_most(np.abs(landed), np.sign(v) * landed, "the prox must keep signs")
         if Feature.ORDER in kept:
@@ -165,12 +152,12 @@ class _Checks:
         self.at_most(sizes, np.r_[self.at_v, self.values] + kappa, "Assumption B: c ≤ R + κ")
         factor = float(scale.l1_factor(jnp.asarray(points[0])))
         if factor < np.inf:
-            lengths = np.abs(_flat(points)).sum(axis=1)
+            lengths = np.abs(flat(points)).sum(axis=1)
             self.at_most(lengths, factor * sizes, "‖θ‖₁ must be at most l1_factor · c")
         if (blocks := scale.blocks(jnp.asarray(points[0]))) is not None:
             ws = np.concatenate([self.v, self.spikes])
             levels = [
-                level(jnp.linalg.norm(_flat(ws)[:, indices], axis=2), weights)
+                level(jnp.linalg.norm(flat(ws)[:, indices], axis=2), weights)
                 for indices, weights in blocks
             ]
             bound = np.concatenate(levels, axis=1).max(axis=1)
@@ -191,10 +178,10 @@ class _Checks:
             np.tile(self.values, 2),
         )
         self.require((shrink >= 0) & (shrink <= 1), "fenchel_young must shrink by 0 to 1")
-        size = values + np.sum(np.abs(_flat(z * at)), axis=1)
-        pulls = shrink[:, None] * _flat(z)
-        conjugate = np.max(pulls @ _flat(self.landed).T - self.values, axis=1)
-        least = values + conjugate - np.sum(pulls * _flat(at), axis=1)
+        size = values + np.sum(np.abs(flat(z * at)), axis=1)
+        pulls = shrink[:, None] * flat(z)
+        conjugate = np.max(pulls @ flat(self.landed).T - self.values, axis=1)
+        least = values + conjugate - np.sum(pulls * flat(at), axis=1)
         self.at_most(least, terms, "fenchel_young must be an upper bound", size)
         self.at_most(
             terms[:count],
