@@ -56,14 +56,16 @@ def as_count(value: Any, name: str, least: int) -> int:
     return int(value)
 
 
-def sample_weights(weights: Any, n: int, dtype: np.dtype, name: str = "weights") -> Array:
+def sample_weights(weights: Any, n: int, name: str = "weights") -> Numeric:
     """One weight per sample, scaled to sum to 1; equal by default."""
     weights = on_host(as_numeric(np.ones(n) if weights is None else weights, name))
     if weights.shape != (n,):
         raise ValueError(f"{name} must have shape {(n,)}, not {weights.shape}")
-    total = weights.sum(dtype=float)
-    enforce(nonnegative(name, weights), positive(f"the sum of {name}", total))
-    return jnp.asarray(weights / abs(total), dtype)
+    weights = weights.astype(float)
+    total = weights.sum()
+    enforce(nonnegative(name, weights))
+    enforce(Requirement(f"the sum of {name}", "be positive", total, total > 0))
+    return weights / abs(total)
 
 
 def expect(value: Any, kind: type, name: str, example: str) -> None:

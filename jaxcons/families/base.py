@@ -52,10 +52,10 @@ class Family(Node, ABC):
         low, high = self.support
         return (y >= low) & (y <= high)
 
-    def conditions(self, y: Numeric) -> Iterator[Requirement]:
+    def conditions(self, y: Numeric, name: str = "y") -> Iterator[Requirement]:
         """All that is asked of the responses."""
-        yield finite("y", y)
-        yield Requirement("y", self.admitted, y, self.admits(y))
+        yield finite(name, y)
+        yield Requirement(name, self.admitted, y, self.admits(y))
 
     @abstractmethod
     def log_partition(self, eta: Array) -> Array:

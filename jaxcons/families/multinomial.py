@@ -41,16 +41,16 @@ class Multinomial(Family):
     concordance = 2.0  # A third moment is at most the range, `2 max |t|`, times the second.
     entrywise = False
 
-    def conditions(self, y: Numeric) -> Iterator[Requirement]:
+    def conditions(self, y: Numeric, name: str = "y") -> Iterator[Requirement]:
         if y.ndim != 2 or y.shape[1] < 2:
             raise ValueError(
-                f"the Multinomial family needs y of shape (samples, classes), not {y.shape}; "
+                f"the Multinomial family needs {name} of shape (samples, classes), not {y.shape}; "
                 "one-hot a vector of labels with `labels[:, None] == np.unique(labels)`"
             )
-        yield from super().conditions(y)
+        yield from super().conditions(y, name)
         sums = y.sum(axis=1)
         must = "be 1 for the Multinomial family"
-        yield Requirement("y.sum(axis=1)", must, sums, abs(sums - 1.0) <= _SUM_TOLERANCE)
+        yield Requirement(f"{name}.sum(axis=1)", must, sums, abs(sums - 1.0) <= _SUM_TOLERANCE)
 
     def log_partition(self, eta: Array) -> Array:
         return jax.nn.logsumexp(eta, axis=-1)

@@ -1,5 +1,7 @@
 """The curvature of a loss that is known only as a function."""
 
+from typing import TYPE_CHECKING
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,8 +9,10 @@ from jax import Array, lax
 
 from jaxcons.arrays import machine_eps, ratio, varying_like
 from jaxcons.hessians import Hessian
-from jaxcons.losses.base import Loss, Point
 from jaxcons.pytree import Node
+
+if TYPE_CHECKING:
+    from jaxcons.losses.base import Loss, Point
 
 _PROBES = 16
 _MAX_PASSES = 12  # Each halves the logarithm of the scales' error.
@@ -17,8 +21,8 @@ _MAX_PASSES = 12  # Each halves the logarithm of the scales' error.
 class AutodiffHessian(Hessian, Node):
     """H by automatic differentiation. It is indefinite where the loss is not convex."""
 
-    loss: Loss
-    point: Point
+    loss: "Loss"
+    point: "Point"
 
     def __matmul__(self, direction: Array) -> Array:
         params = self.point.params

@@ -9,12 +9,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcons.arrays import inner, machine_eps, ratio
+from jaxcons.arrays import inner, machine_eps, ratio, varying_like
 from jaxcons.design import DenseDesign
 from jaxcons.hessians import Hessian, WeightedGram
+from jaxcons.losses.autodiff import AutodiffHessian
 from jaxcons.noise import Noise
 from jaxcons.pytree import Node
 from jaxcons.requirements import Requirement
+
+_FAR = 32  # Newton steps.
 
 
 class Domain(enum.Flag):
@@ -65,6 +68,10 @@ class Duality(ABC):
     def fenchel_young(self, point: Point, dual: DualPoint, shrink: Array | float) -> Array:
         """`f(Xθ) + f*(u) − <u, Xθ>` at `u = shrink · dual.residual`, rounding included."""
 
+    def dual_point_at(self, point: Point, gradient: Array) -> DualPoint | None:
+        """The dual point with this gradient, if the gradient is itself the dual variable."""
+        return None
+
     def settled(self) -> Array | bool:
         """A mask of the coordinates at which the quick dual point's gradient is exactly zero."""
         return False
@@ -113,6 +120,8 @@ class Loss(Node, ABC):
     has_columns: ClassVar[bool] = False
     #: Whether a product with the Hessian costs much less than a gradient.
     has_cheap_hessian: ClassVar[bool] = False
+    #: Whether the start says too little of the curvature to measure stationarity by.
+    local_units: ClassVar[bool] = True
 
     @abstractmethod
     def __call__(self, params: Array, intercept: Array | None = None) -> Array:
@@ -142,11 +151,6 @@ class Loss(Node, ABC):
         """What θ is."""
         return Domain.ARRAY
 
-    @property
-    def local_units(self) -> bool:
-        """Whether to measure stationarity by the curvature at θ, and not at the start."""
-        return False
-
     def as_params(self, params: Any, name: str = "params") -> Array:
         """θ as the user gave it, in the loss's dtype, once its shape is known to be right."""
         start = jax.eval_shape(type(self).start, self)
@@ -165,10 +169,18 @@ class Loss(Node, ABC):
 
     def evaluate(self, params: Array) -> Point:
         """The value and the gradient; both are non-finite outside the loss's domain."""
+        # Under `shard_map`, the gradient at a θ that all devices share would be summed over them.
+        params = varying_like(params, self(params))
         value, gradient = jax.value_and_grad(self)(params)
         gradient = jnp.where(jnp.isfinite(value), gradient, jnp.nan)
-        rounding = 4 * machine_eps(value) * (jnp.abs(value) + jnp.abs(gradient * params).sum())
-        return Point(params, jnp.zeros_like(value), value, rounding, gradient)
+        eps = machine_eps(value)
+        rounding = 4 * eps * (jnp.abs(value) + jnp.abs(gradient * params).sum())
+        point = Point(params, jnp.zeros_like(value), value, rounding, gradient)
+        # The function may cancel terms as large as θᵀHθ, as a residual or a deviance does.
+        # The cap keeps real progress from passing for rounding.
+        terms = jnp.abs(inner(params, AutodiffHessian(self, point) @ params))
+        hidden = jnp.fmin(4 * eps * terms, eps ** (1 / 3) * jnp.abs(value))
+        return point._replace(rounding=rounding + hidden)
 
     def value_at(self, point: Point) -> Array:
         """`L_n` itself at a point, with any constant that `point.value` leaves out."""
@@ -176,15 +188,21 @@ class Loss(Node, ABC):
 
     def hessian(self, point: Point) -> Hessian:
         """The second derivative at a point."""
-        return _AutodiffHessian(self, point)
+        return AutodiffHessian(self, point)
 
     def null_deviance(self, null: Point) -> Array:
         """How far the loss can fall from the null model: the unit of a solver's `tol`.
 
         The default is the fall of the quadratic model along the gradient.
         """
-        fall = ratio(null.gradient**2, 2 * self.hessian(null).diagonal()).sum()
+        fall = inner(ratio(null.gradient, self.hessian(null).diagonal()), null.gradient) / 2
+        fall += self.least_deviance(null)
         return jnp.where(fall > 0, fall, 1)
+
+    def least_deviance(self, null: Point) -> Array:
+        """A unit for a start that may be the minimum: the way back to zero, and rounding."""
+        way_back = inner(self.hessian(null).diagonal() * null.params, null.params) / 2
+        return way_back + machine_eps(way_back) ** 0.5 * jnp.abs(self.value_at(null))
 
     def duality(self) -> Duality | None:
         """The conjugate, if one is known. Without it the gap is infinite."""
@@ -192,7 +210,20 @@ class Loss(Node, ABC):
 
     def falls_forever(self, point: Point, direction: Array) -> Array:
         """Whether a Newton direction, taken where the gap is small, shows there is no minimum."""
-        return jnp.array(False)
+        # Coordinates that have settled would drown a tail's curvature in their own rounding.
+        null = self.null_point()
+        units = jnp.sqrt(self.hessian(null).diagonal())
+        travelled = jnp.max(units * jnp.abs(point.params - null.params))
+        direction *= units * jnp.abs(direction) > machine_eps(units) ** 0.5 * travelled
+        # Near a minimum Newton's step is too short to change the curvature. On a tail it is not.
+        far = self.evaluate(point.params + _FAR * direction)
+        here, there = (inner(direction, self.hessian(at) @ direction) for at in (point, far))
+        flattens = jnp.maximum(jnp.abs(there), inner(far.gradient, direction) / _FAR) < here / 100
+        return flattens & (far.value <= point.value + point.rounding + far.rounding)
+
+    def lacks_minimum(self) -> Array | None:
+        """Whether the data alone shows that the loss, unpenalized, has no minimum."""
+        return None
 
     def pull(self, params: Array) -> Array:
         """What `λR` must hold back if the fit is to stay at θ."""
@@ -260,17 +291,3 @@ class Loss(Node, ABC):
         """
         zero = jnp.zeros((), theta_star.dtype)
         return zero, zero
-
-
-class _AutodiffHessian(Hessian, Node):
-    loss: Loss
-    point: Point
-
-    def __matmul__(self, direction: Array) -> Array:
-        return jax.jvp(jax.grad(self.loss), (self.point.params,), (direction,))[1]
-
-    def diagonal(self) -> Array:
-        # One number for all coordinates, the curvature along the gradient; backtracking mends it.
-        gradient = self.point.gradient
-        curvature = ratio(inner(gradient, self @ gradient), inner(gradient, gradient))
-        return jnp.full_like(gradient, jnp.where(curvature > 0, curvature, 1))

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxcons.arrays import as_matrix, float_dtype, inner, machine_eps, matmul, ratio, to_device
 from jaxcons.families import Family, Gaussian
+from jaxcons.hessians import Hessian
 from jaxcons.losses.base import Loss, Point, Scale
 from jaxcons.losses.glm import GLM
 from jaxcons.noise import Bounded, Noise, SubGaussian
@@ -19,7 +20,6 @@ from jaxcons.requirements import (
     as_count,
     enforce,
     expect,
-    finite,
     nonnegative,
     sample_weights,
 )
@@ -57,6 +57,8 @@ class Clustering(Loss):
     starts: int = static()
     n: int = static()  #: The sample size that a rate is for.
 
+    local_units = False
+
     def __init__(
         self,
         X: Any,
@@ -72,12 +74,12 @@ class Clustering(Loss):
         if family.eta_limit <= 0:
             raise ValueError(f"{family!r} is not defined at θ = 0, where unused clusters rest")
         X = as_matrix(X, "X", "(samples, features)")
-        enforce(*_valid(X, family))
+        enforce(*family.conditions(X, "X"))
         dtype = float_dtype(X)
         self._assign(
             X=to_device(X, dtype, "X"),
             family=family,
-            weights=sample_weights(weights, len(X), dtype),
+            weights=jnp.asarray(sample_weights(weights, len(X)), dtype),
             seed=jnp.uint32(seed if isinstance(seed, Array) else as_count(seed, "seed", 0)),
             max_clusters=as_count(max_clusters, "max_clusters", 1),
             starts=as_count(starts, "starts", 0),
@@ -93,14 +95,14 @@ class Clustering(Loss):
             X = as_matrix(X, "X", "(samples, features)")
             if X.shape[1] != self.X.shape[1]:
                 raise ValueError(f"X must have {self.X.shape[1]} columns, not {X.shape[1]}")
-            enforce(*_valid(X, self.family))
+            enforce(*self.family.conditions(X, "X"))
         return jnp.argmin(self._costs(self.as_params(params), X), axis=1)
 
     def start(self) -> Array:
         return jnp.zeros((self.max_clusters, self.X.shape[1]), self.X.dtype)
 
     def requirements(self) -> Iterator[Requirement]:
-        yield from _valid(self.X, self.family)
+        yield from self.family.conditions(self.X, "X")
         yield nonnegative("weights", self.weights)
 
     def evaluate(self, params: Array) -> Point:
@@ -110,6 +112,10 @@ class Clustering(Loss):
 
     def value_at(self, point: Point) -> Array:
         return point.value + self._constant()
+
+    def hessian(self, point: Point) -> Hessian:
+        held = self.majorant(point.params)
+        return held.hessian(held.evaluate(point.params))
 
     def null_deviance(self, null: Point) -> Array:
         # That of a single cluster, so that the mean of the data does not matter.
@@ -261,7 +267,3 @@ class Clustering(Loss):
     def _labels_without(self, dropped: Array, params: Array) -> Array:
         kept = params.any(axis=1) & (jnp.arange(len(params)) != dropped)
         return jnp.argmin(jnp.where(kept, self._costs(params), jnp.inf), axis=1)
-
-
-def _valid(X: Any, family: Family) -> tuple[Requirement, Requirement]:
-    return finite("X", X), Requirement("X", family.admitted, X, family.admits(X))

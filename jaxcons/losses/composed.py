@@ -42,7 +42,7 @@ class Composed(Loss):
         return self.inner.intercept
 
     @property
-    def local_units(self) -> bool:
+    def local_units(self) -> bool:  # type: ignore[override]
         return self.inner.local_units
 
     def __call__(self, params: Array, intercept: Array | None = None) -> Array:

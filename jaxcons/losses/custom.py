@@ -11,18 +11,11 @@ from jax import Array
 from jaxcons.arrays import (
     as_numeric,
     float_dtype,
-    inner,
     is_traced,
-    machine_eps,
-    ratio,
-    varying_like,
 )
-from jaxcons.losses.autodiff import AutodiffHessian
-from jaxcons.losses.base import Loss, Point
+from jaxcons.losses.base import Loss
 from jaxcons.pytree import static
 from jaxcons.requirements import enforce, finite
-
-_FAR = 32  # Newton steps.
 
 
 class Custom(Loss):
@@ -76,40 +69,6 @@ class Custom(Loss):
     def convex(self) -> bool:
         return self.known_convex
 
-    @property
-    def local_units(self) -> bool:
-        return True
-
-    def evaluate(self, params: Array) -> Point:
-        # Under `shard_map`, the gradient at a θ that all devices share is summed over them.
-        point = super().evaluate(varying_like(params, self(params)))
-        # The function may cancel terms as large as θᵀHθ, as a residual or a deviance does.
-        # The cap keeps real progress from passing for rounding.
-        terms = jnp.abs(inner(point.params, self.hessian(point) @ point.params))
-        eps = machine_eps(terms)
-        hidden = jnp.fmin(4 * eps * terms, eps ** (1 / 3) * jnp.abs(point.value))
-        return point._replace(rounding=point.rounding + hidden)
-
-    def hessian(self, point: Point) -> AutodiffHessian:
-        return AutodiffHessian(self, point)
-
-    def null_deviance(self, null: Point) -> Array:
-        fall = inner(ratio(null.gradient, self.hessian(null).diagonal()), null.gradient) / 2
-        fall += least_deviance(self, null)
-        return jnp.where(fall > 0, fall, 1)
-
-    def falls_forever(self, point: Point, direction: Array) -> Array:
-        # Coordinates that have settled would drown a tail's curvature in their own rounding.
-        null = self.null_point()
-        units = jnp.sqrt(self.hessian(null).diagonal())
-        travelled = jnp.max(units * jnp.abs(point.params - null.params))
-        direction *= units * jnp.abs(direction) > machine_eps(units) ** 0.5 * travelled
-        # Near a minimum Newton's step is too short to change the curvature. On a tail it is not.
-        far = self.evaluate(point.params + _FAR * direction)
-        here, there = (inner(direction, self.hessian(at) @ direction) for at in (point, far))
-        flattens = jnp.maximum(jnp.abs(there), inner(far.gradient, direction) / _FAR) < here / 100
-        return flattens & (far.value <= point.value + point.rounding + far.rounding)
-
     def _check_start(self) -> None:
         value, gradient = _value_and_gradient(self)
         if is_traced(value) or (np.isfinite(value) and np.isfinite(gradient).all()):
@@ -128,12 +87,6 @@ class Custom(Loss):
 @jax.jit
 def _value_and_gradient(loss: Custom) -> tuple[Array, Array]:
     return jax.value_and_grad(loss)(loss.init)
-
-
-def least_deviance(loss: Loss, null: Point) -> Array:
-    """A unit for a start that may be the minimum already: the way back to zero, and rounding."""
-    way_back = inner(loss.hessian(null).diagonal() * null.params, null.params) / 2
-    return way_back + machine_eps(way_back) ** 0.5 * jnp.abs(loss.value_at(null))
 
 
 def as_pytree(fn: Any, name: str) -> Callable[..., Array]:

@@ -11,7 +11,7 @@ from jaxcons.arrays import Numeric, as_numeric, machine_eps, on_host
 from jaxcons.hessians import Hessian
 from jaxcons.losses.base import Duality, DualPoint, Loss, Point
 from jaxcons.losses.entries import Entries, Offsets
-from jaxcons.losses.separation import runs_off
+from jaxcons.losses.likelihood import runs_off
 from jaxcons.pytree import Node, static
 from jaxcons.requirements import Requirement, enforce, nonnegative
 
@@ -33,6 +33,8 @@ class Entrywise(Loss):
     entries: Entries
     weights: Array  #: They sum to 1.
     offsets: Offsets | None
+
+    local_units = False
 
     @abstractmethod
     def cost(self, eta: Array) -> Array:

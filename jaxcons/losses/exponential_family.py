@@ -19,12 +19,20 @@ from jaxcons.arrays import (
     on_host,
 )
 from jaxcons.families import Family
+from jaxcons.losses.autodiff import AutodiffHessian
 from jaxcons.losses.base import Loss, NoiseMap, Point
 from jaxcons.losses.composed import Arrangement, Composed
-from jaxcons.losses.custom import Custom, as_pytree, least_deviance
+from jaxcons.losses.custom import Custom, as_pytree
 from jaxcons.losses.glm import GLM
 from jaxcons.pytree import differ, static
-from jaxcons.requirements import Requirement, enforce, finite, nonnegative, satisfied
+from jaxcons.requirements import (
+    Requirement,
+    enforce,
+    finite,
+    nonnegative,
+    sample_weights,
+    satisfied,
+)
 
 
 class _Reshape(Arrangement):
@@ -63,7 +71,9 @@ class _FromFunction(Custom):
     def falls_forever(self, point: Point, direction: Array) -> Array:
         # Far along a tail the fitted mean rounds to y and leaves no direction. What shows it
         # then is a variance that has been lost in the rounding of that mean.
-        variance, at_start = (self.hessian(at).scales() for at in (point, self.null_point()))
+        variance, at_start = (
+            AutodiffHessian(self, at).scales() for at in (point, self.null_point())
+        )
         lost = variance < jnp.minimum(16 * machine_eps(variance) * self.y**2, at_start / 16)
         return lost.any() | super().falls_forever(point, direction)
 
@@ -101,6 +111,8 @@ class ExponentialFamily(Composed):
     weights: Array  #: They sum to 1.
     init: Array | None
 
+    local_units = True
+
     def __init__(
         self,
         statistics: Any,
@@ -113,9 +125,7 @@ class ExponentialFamily(Composed):
         if statistics.ndim == 0 or statistics.size == 0:
             raise ValueError(f"statistics must have a row per sample, not shape {statistics.shape}")
         n, shape, dtype = len(statistics), statistics.shape[1:], float_dtype(statistics)
-        weights = as_parameter(np.ones(n) if weights is None else weights, "weights")
-        if weights.shape != (n,):
-            raise ValueError(f"weights must have shape {(n,)}, one per sample, not {weights.shape}")
+        weights = sample_weights(weights, n)
         if init is not None:
             init = as_parameter(init, "init")
             if init.shape not in ((), shape):
@@ -140,7 +150,7 @@ class ExponentialFamily(Composed):
         self._assign(
             inner=loss,
             arrangement=_Reshape(shape, loss.params_shape),
-            weights=jnp.asarray(weights / abs(weights.sum()), dtype),
+            weights=jnp.asarray(weights, dtype),
             init=init,
         )
         if init is not None:
@@ -150,10 +160,6 @@ class ExponentialFamily(Composed):
     def mean(self) -> Array:
         """T, the mean of the statistics."""
         return self.arrangement.transpose(self.inner.y)
-
-    @property
-    def local_units(self) -> bool:
-        return True
 
     def with_mean(self, mean: Any) -> Self:
         """The same model for another mean. Given `E t`, that is the expected loss."""
@@ -171,7 +177,7 @@ class ExponentialFamily(Composed):
         return self.evaluate(self.start())
 
     def null_deviance(self, null: Point) -> Array:
-        return jnp.maximum(super().null_deviance(null), least_deviance(self, null))
+        return jnp.maximum(super().null_deviance(null), self.least_deviance(null))
 
     def noise_map(self) -> NoiseMap:
         return NoiseMap.of_sums(self.weights, self.inner.noise_map().width)
@@ -200,7 +206,7 @@ def _mean(statistics: Numeric, weights: Numeric, family: Family | None) -> Numer
     # one on the boundary of the support stays there.
     rows = xp.moveaxis(xp.asarray(statistics), 0, -1)
     anchor = rows[..., xp.argmax(weights)].astype(float)
-    mean = anchor + xp.sum((rows - anchor[..., None]) * (weights / weights.sum()), axis=-1)
+    mean = anchor + xp.sum((rows - anchor[..., None]) * weights, axis=-1)
     mean = xp.asarray(mean if family is None else xp.clip(mean, *family.support))
     return jnp.where(satisfied(requirements), mean, jnp.nan) if traced else mean
 
@@ -208,8 +214,8 @@ def _mean(statistics: Numeric, weights: Numeric, family: Family | None) -> Numer
 def _requirements(
     statistics: Numeric, weights: Numeric, family: Family | None
 ) -> Iterator[Requirement]:
-    yield finite("statistics", statistics)
-    if family is not None:
-        yield Requirement("statistics", family.admitted, statistics, family.admits(statistics))
+    if family is None:
+        yield finite("statistics", statistics)
+    else:
+        yield from family.conditions(statistics, "statistics")
     yield nonnegative("weights", weights)
-    yield Requirement("the sum of weights", "be positive", weights.sum(), weights.sum() > 0)

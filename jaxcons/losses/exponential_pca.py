@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcons.arrays import as_matrix, float_dtype, machine_eps, to_device
+from jaxcons.arrays import as_matrix, float_dtype, to_device
 from jaxcons.families import Family, Gaussian
 from jaxcons.losses.base import Loss, NoiseMap, Point
 from jaxcons.losses.entries import Offsets
 from jaxcons.losses.entrywise import Entrywise, Terms, observed_entries
+from jaxcons.losses.likelihood import deviance_unit
 from jaxcons.pytree import differ
 from jaxcons.requirements import Requirement, enforce, expect
 
@@ -145,10 +146,8 @@ class ExponentialPCA(Entrywise):
         return terms._replace(slope=slope), offsets.normalized(best, self.weights)
 
     def null_deviance(self, null: Point) -> Array:
-        # If the null model is exact, what is left of the deviance is rounding: no unit at all.
         size = self.mean(null.cache.curvature * null.cache.eta**2)
-        exact = null.value <= size * (16 * machine_eps(size)) ** 2
-        return jnp.where(exact, jnp.where(size > 0, size, 1), null.value)
+        return deviance_unit(null.value, size, roundings=16)
 
     def falls_forever(self, point: Point, direction: Array) -> Array:
         return self.on_tail(point, direction, self.y, self.family.support)

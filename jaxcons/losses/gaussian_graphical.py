@@ -45,6 +45,7 @@ class GaussianGraphical(Loss):
     assume_centered: bool = static()
 
     has_cheap_hessian = True
+    local_units = False
 
     def __init__(
         self, samples: Any, *, penalize_diagonal: bool = False, assume_centered: bool = False
@@ -147,6 +148,10 @@ class GaussianGraphical(Loss):
         # A self-concordant function has a minimum if its Newton decrement is below 1.
         return inner(direction, self.hessian(point) @ direction) > 0.5
 
+    def lacks_minimum(self) -> Array:
+        spread = root(self._variances())
+        return _least_eigenvalue(self.covariance / spread / spread[:, None]) == 0
+
     def noise_map(self) -> NoiseMap:
         if not self.assume_centered:
             raise ValueError("the rate is proved for a known mean: pass assume_centered=True")
@@ -161,8 +166,7 @@ class GaussianGraphical(Loss):
         return expected.covariance - self.covariance
 
     def growth(self, theta_star: Array) -> tuple[Array, Array]:
-        values = jnp.linalg.eigvalsh(self.covariance)
-        least = jnp.maximum(values[0] - len(values) * machine_eps(values) * values[-1], 0)
+        least = _least_eigenvalue(self.covariance)
         return least**2, 2 * least
 
     def _variances(self) -> Array:
@@ -202,8 +206,10 @@ class _Duality(Duality, Node):
             # Rescaling gives W the diagonal of S, and leaves it positive definite.
             scale = root(jnp.diagonal(S) / jnp.diagonal(W))
             W = W * (scale * scale[:, None])
-        u = jnp.where(self.settled(), 0, S - W)
-        return DualPoint(u, u, jnp.zeros_like(u), jnp.zeros_like(point.value))
+        return self.dual_point_at(point, jnp.where(self.settled(), 0, S - W))
+
+    def dual_point_at(self, point: Point, gradient: Array) -> DualPoint:
+        return DualPoint(gradient, gradient, jnp.zeros_like(gradient), jnp.zeros_like(point.value))
 
     def careful_dual_point(self, point: Point, direction: Array | None) -> DualPoint:
         u, size = point.gradient, jnp.abs(point.cache)
@@ -228,6 +234,12 @@ class _Duality(Duality, Node):
         trace, lower = jnp.trace(product), jnp.linalg.cholesky(product - blur * identity)
         far = trace - len(W) - _log_det(lower) + len(W) * blur
         return jnp.fmin(jnp.where(distance < 1, near, jnp.inf), far)
+
+
+def _least_eigenvalue(matrix: Array) -> Array:
+    """A lower bound, which is 0 if rounding could account for it."""
+    values = jnp.linalg.eigvalsh(matrix)
+    return jnp.maximum(values[0] - len(values) ** 0.5 * machine_eps(values) * values[-1], 0)
 
 
 def _log_det(factor: Array) -> Array:

@@ -40,6 +40,8 @@ class GaussianPosterior(Loss):
     directions: Array  #: The rows of X, scaled to length 1.
     positive: Array  #: The share of each label that is 1; NaN if it is no label.
 
+    local_units = False
+
     def __init__(self, X: Any, y: Any) -> None:
         X, y = as_matrix(X, "X", "(samples, features)"), on_host(as_numeric(y, "y")) * 1.0
         if y.shape != X.shape[:1]:

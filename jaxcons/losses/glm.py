@@ -26,11 +26,12 @@ from jaxcons.design import Design
 from jaxcons.families import Family, Gaussian
 from jaxcons.hessians import SoftmaxGram, WeightedGram
 from jaxcons.losses.base import Duality, Loss, NoiseMap, Point
-from jaxcons.losses.glm_design import as_design, as_matrix, standardized
+from jaxcons.losses.glm_design import as_design, as_predictors, standardized
 from jaxcons.losses.glm_duality import GLMDuality
 from jaxcons.losses.glm_start import feasible_start
+from jaxcons.losses.likelihood import deviance_unit, runs_off
 from jaxcons.pytree import differ
-from jaxcons.requirements import Requirement, enforce, expect, finite, nonnegative
+from jaxcons.requirements import Requirement, enforce, expect, finite, nonnegative, sample_weights
 
 
 class _Fitted(NamedTuple):
@@ -70,6 +71,7 @@ class GLM(Loss):
     origin: Array | None  #: The start, where θ = 0 may be outside the domain.
 
     has_columns = True
+    local_units = False
 
     def __init__(
         self,
@@ -84,16 +86,15 @@ class GLM(Loss):
     ) -> None:
         family = Gaussian() if family is None else family
         expect(family, Family, "family", "families.Poisson()")
-        X = as_matrix(X, "X")
+        X = as_predictors(X, "X")
         n, y = X.shape[0], as_numeric(y, "y")
         tasks = y.shape[1:2] if y.size else ()
         y = _per_sample(y, "y", (n, *tasks))
-        weights = _per_sample(np.ones(n) if weights is None else weights, "weights", (n,))
+        weights = sample_weights(weights, n)
         offset = None if offset is None else _as_offset(offset, y.shape)
         enforce(*_requirements(y, family, weights, offset, intercept))
 
         dtype = float_dtype(X, y)
-        weights = weights.astype(float) / abs(weights.astype(float).sum())
         design, center = as_design(X, "X", dtype, weights if intercept else None)
         weights, scale = jax.device_put(weights.astype(dtype)), None
         if standardize:
@@ -141,7 +142,7 @@ class GLM(Loss):
         >>> print(loss.predict([[0.0]], [0.5], offset=jnp.log(jnp.array([3.0]))).round(4))
         [3.]
         """
-        X_new, (p, *tasks) = as_matrix(X_new, "X_new"), self.params_shape
+        X_new, (p, *tasks) = as_predictors(X_new, "X_new"), self.params_shape
         if X_new.shape[1] != p:
             raise ValueError(f"X_new must have {p} columns, as X has, not {X_new.shape[1]}")
         design, _ = as_design(X_new, "X_new", self.y.dtype, None)
@@ -195,24 +196,15 @@ class GLM(Loss):
         return self._gram(variance.astype(self.y.dtype))
 
     def null_deviance(self, null: Point) -> Array:
-        # If the null model is exact, what is left of the deviance is rounding: no unit at all.
         eta, variance, _ = null.cache
-        size = inner(self.weights * variance, eta**2)
-        exact = null.value <= size * (2 * machine_eps(eta)) ** 2
-        return jnp.where(exact, jnp.where(size > 0, size, 1), null.value)
+        return deviance_unit(null.value, inner(self.weights * variance, eta**2), roundings=2)
 
     def duality(self) -> Duality:
         return GLMDuality(self, root(WeightedGram(self.design, self.weights, False).diagonal()))
 
     def falls_forever(self, point: Point, direction: Array) -> Array:
-        # Along an exponential tail Newton's step stays near 1, however small the gradient is.
         change = self.counted(self.hessian(point).predictor_change(direction))
-        low, high = self.family.support
-        outward = jnp.where(change < 0, self.y == low, self.y == high)
-        # The tail must be what drives the step; an outlier merely rides on any step at all.
-        curvature = self.weights * point.cache.variance * change**2
-        driven = jnp.sum(curvature, where=~outward) < 0.01 * curvature.sum()
-        return jnp.any(jnp.abs(change) > 0.5) & driven
+        return runs_off(change, self.weights * point.cache.variance, self.y, self.family.support)
 
     def noise_map(self) -> NoiseMap:
         self._require_canonical()
@@ -348,7 +340,6 @@ def _requirements(
 ) -> Iterator[Requirement]:
     yield from family.conditions(y)
     yield nonnegative("weights", weights)
-    yield Requirement("the sum of weights", "be positive", weights.sum(), weights.sum() > 0)
     if offset is not None:
         yield finite("offset", offset)
     if intercept:

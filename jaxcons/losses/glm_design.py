@@ -15,7 +15,7 @@ from jaxcons.requirements import enforce, finite
 from jaxcons.sparse import as_sparse, is_sparse, to_design
 
 
-def as_matrix(X: Any, name: str) -> Any:
+def as_predictors(X: Any, name: str) -> Any:
     """X as a dense or a sparse matrix of finite numbers."""
     X = X if is_sparse(X) else as_numeric(X, name)
     if X.ndim != 2 or 0 in X.shape:
@@ -29,7 +29,7 @@ def as_matrix(X: Any, name: str) -> Any:
 def as_design(
     X: Any, name: str, dtype: np.dtype, weights: Numeric | None
 ) -> tuple[Design, Array | None]:
-    """The result of `as_matrix` as a design, and what was subtracted from each of its columns.
+    """The result of `as_predictors` as a design, and what was subtracted from each of its columns.
 
     Give weights only if an intercept will make up for that shift. NumPy data is shifted in its
     own precision, before any rounding to float32.

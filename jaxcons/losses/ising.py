@@ -60,7 +60,7 @@ class Ising(Composed):
         enforce(signs("samples", samples))
         method = _choose_method(method, samples)
         spins = jnp.asarray(samples, float_dtype(samples))
-        weights = sample_weights(weights, len(spins), spins.dtype)
+        weights = jnp.asarray(sample_weights(weights, len(spins)), spins.dtype)
         observed = jnp.where(jnp.isnan(spins), 0, weights[:, None])
         known = jnp.nan_to_num(spins)
         ups, downs = (jnp.sum(observed * (known == sign), axis=0) for sign in (1, -1))

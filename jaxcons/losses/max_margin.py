@@ -136,9 +136,8 @@ class MaxMargin(Entrywise):
                 "the expected loss must have the same entries, weights and margin; "
                 "loss.with_response(mean of Y) makes it"
             )
-        surprise = self.sides.up - expected.sides.up
-        tiny = jnp.full_like(surprise, 1e-20)
-        slopes = self.margin.slope(tiny, Sides(surprise, -surprise))
+        tiny = jnp.full_like(self.weights, 1e-20)
+        slopes = self.margin.slope(tiny, self.sides) - self.margin.slope(tiny, expected.sides)
         return scale.dual(self.entries.put(self.weighted(slopes)))
 
     def growth(self, theta_star: Array) -> tuple[Array, Array]:
@@ -172,6 +171,9 @@ class _Envelope(Entrywise):
         return (
             self.margin.fenchel_young(x, u, self.sides) + self.softness * (terms.slope - u) ** 2 / 2
         )
+
+    def falls_forever(self, point: Point, direction: Array) -> Array:
+        return jnp.array(False)
 
     slope_range = MaxMargin.slope_range
 

@@ -32,6 +32,8 @@ class PACBayes(Loss):
     risks: Array  #: Each predictor's mean; NaN if one of its risks is out of range.
     n: int = static()
 
+    local_units = False
+
     def __init__(self, risks: Any) -> None:
         risks = as_matrix(risks, "risks", "(samples, predictors)")
         within = (risks >= 0) & (risks <= 1)

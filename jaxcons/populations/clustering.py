@@ -58,7 +58,9 @@ class Clustering(Population):
         self._assign(
             theta_star=np.pad(theta_star, ((0, rows - count), (0, 0))),
             family=family,
-            proportions=sample_weights(proportions, count, float_dtype(theta_star), "proportions"),
+            proportions=jnp.asarray(
+                sample_weights(proportions, count, "proportions"), float_dtype(theta_star)
+            ),
             sigma=noise_scale(sigma, family),
             pool=as_count(pool, "pool", 1),
         )

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcons import losses
-from jaxcons.arrays import Numeric, as_numeric, as_scalar, float_dtype
+from jaxcons.arrays import Numeric, as_numeric, float_dtype
 from jaxcons.families import Family, Gaussian
-from jaxcons.losses.glm_design import as_design, as_matrix
+from jaxcons.losses.glm_design import as_design, as_predictors
 from jaxcons.noise import Noise
-from jaxcons.populations.base import Population
+from jaxcons.populations.base import Population, noise_scale
 from jaxcons.pytree import static
-from jaxcons.requirements import Requirement, enforce, expect, finite, positive
+from jaxcons.requirements import Requirement, enforce, finite
 from jaxcons.sparse import is_sparse
 
 #: Designs with independent entries of mean 0 and variance 1.
@@ -55,29 +55,26 @@ class GLM(Population):
         design: Any = "rademacher",
         sigma: Any = 1.0,
     ) -> None:
-        theta_star, sigma = as_numeric(theta_star, "theta_star"), as_scalar(sigma, "sigma")
+        theta_star = as_numeric(theta_star, "theta_star")
         if theta_star.ndim not in (1, 2) or theta_star.size == 0:
             raise ValueError(
                 f"theta_star must be a non-empty vector or matrix, not of shape {theta_star.shape}"
             )
         family = Gaussian() if family is None else family
-        expect(family, Family, "family", "families.Poisson()")
+        sigma = noise_scale(sigma, family)
         if not family.entrywise and (theta_star.ndim != 2 or theta_star.shape[1] < 2):
             raise ValueError(
                 f"theta_star must have shape (features, classes) for {type(family).__name__}, "
                 f"not {theta_star.shape}"
             )
-        if not family.free_scale:
-            must = f"be left out, since the mean sets the noise of {type(family).__name__}"
-            enforce(Requirement("sigma", must, sigma, sigma == 1))
-        enforce(finite("theta_star", theta_star), positive("sigma", sigma))
+        enforce(finite("theta_star", theta_star))
         if isinstance(design, str) and design not in DESIGNS:
             raise ValueError(
                 f"design must be one of {list(DESIGNS)}, an array or a function, not {design!r}"
             )
         if is_sparse(design):
             # A SciPy matrix cannot be a leaf of a pytree.
-            design = partial(_first_rows, as_matrix(design, "design"))
+            design = partial(_first_rows, as_predictors(design, "design"))
         is_recipe = isinstance(design, str) or callable(design)
         self._assign(
             theta_star=theta_star,
@@ -122,7 +119,7 @@ class GLM(Population):
         return self._replace(sigma=self.sigma * shrink), self._expected(triangle * shrink)
 
     def _expected(self, X: Any) -> losses.GLM:
-        design, _ = as_design(as_matrix(X, "design"), "design", X.dtype, None)
+        design, _ = as_design(as_predictors(X, "design"), "design", X.dtype, None)
         eta, limit = design.matvec(jnp.asarray(self.theta_star, X.dtype)), self.family.eta_limit
         if limit < jnp.inf:
             must = f"be below {limit:g} for {self.family!r}, which takes a design that makes it so"

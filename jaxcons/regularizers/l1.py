@@ -73,3 +73,8 @@ class L1(Norm, Separable):
                 f"L1 has weights of shape {weights.shape} for parameters of shape {params.shape}"
             )
         return jnp.broadcast_to(weights, params.shape)
+
+
+def nearest_subgradient(params: Array, pull: Array, weights: Array) -> Array:
+    """The subgradient of `Σⱼ wⱼ |θⱼ|` at θ that is nearest to `pull`."""
+    return jnp.where(params == 0, jnp.clip(pull, -weights, weights), weights * jnp.sign(params))

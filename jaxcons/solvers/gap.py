@@ -16,6 +16,7 @@ from jax import Array
 
 from jaxcons.arrays import inner, machine_eps, ratio
 from jaxcons.losses.base import DualPoint, Point
+from jaxcons.regularizers.l1 import nearest_subgradient
 from jaxcons.solvers.problem import Problem
 
 _SLACK = 3  # In units of a careful product's rounding.
@@ -29,7 +30,16 @@ def quick_gap(problem: Problem, point: Point, lam: Array, memory: Any) -> Array:
     z = -dual.gradient - jnp.copysign(dual.rounding, dual.gradient)
     gap, crude = _gaps(problem, point, lam, memory, dual, z, jnp.abs(point.params))
     # Along a direction that costs nothing, no supposing can stand in for the rounding's sign.
-    return jnp.where(problem.unsettled(lam), crude, gap)
+    gap = jnp.where(problem.unsettled(lam), crude, gap)
+    if (weights := problem.regularizer.l1_weights(point.params)) is None:
+        return gap
+    # Where any z is a dual point, the nearest subgradient needs no shrinking.
+    z = nearest_subgradient(point.params, -point.gradient, lam * weights)
+    if (nearest := problem.duality.dual_point_at(point, -z)) is None:
+        return gap
+    return jnp.fmin(
+        gap, _with_rounding(problem, problem.duality.fenchel_young(point, nearest, 1.0))
+    )
 
 
 def careful_gap(
@@ -71,7 +81,9 @@ def _gaps(
     charge = inner(jnp.abs(z + dual.gradient) + dual.rounding, reach)
     # u = 0 is always feasible, and says only that the deviance and the penalty are not negative.
     crude = problem.duality.fenchel_young(point, dual, 0.0) + regularizer.times(lam, params)
-    eps = machine_eps(crude)
     gap = jnp.fmin(loss_term + penalty_term + charge, crude)
-    gap, crude = (x * (1 + 64 * eps) + eps * problem.null_deviance for x in (gap, crude))
-    return gap, crude
+    return _with_rounding(problem, gap), _with_rounding(problem, crude)
+
+
+def _with_rounding(problem: Problem, gap: Array) -> Array:
+    return gap + machine_eps(gap) * (64 * gap + problem.null_deviance)

@@ -39,8 +39,9 @@ _MEANINGS = {
         "use float64 data with JAX_ENABLE_X64=1 if this was float32"
     ),
     Status.NO_MINIMUM: (
-        "did not converge: no minimum exists, since unpenalized columns separate the responses "
-        "(perfect or quasi-complete separation); penalize them with lam > 0 and positive weights"
+        "did not converge: no minimum exists, since the loss keeps falling along unpenalized "
+        "coordinates, as under perfect or quasi-complete separation or with a singular covariance; "
+        "penalize them with lam > 0 and positive weights"
     ),
     Status.INVALID_INPUT: (
         "invalid input: a NaN, an infinity or an overflow in {dtype}, a negative lam or weight, "

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcons.arrays import Numeric, as_parameter, as_scalar, is_traced, varying_like
-from jaxcons.control import select
+from jaxcons.control import select, when
 from jaxcons.losses.base import Loss, Point
 from jaxcons.regularizers import Regularizer, Separable
 from jaxcons.requirements import enforce, finite, nonnegative, satisfied
@@ -206,7 +206,9 @@ def _solve_each(
 
     def solve_one(start: tuple[Point, Any], lam: Array) -> tuple[tuple[Point, Any], Solution]:
         valid = sound & nonnegative("lam", lam).holds
-        end = method(problem, *start, Request(lam, tol, max_steps, valid))
+        hopeless = valid & _lacks_minimum(loss, regularizer, lam)
+        end = method(problem, *start, Request(lam, tol, jnp.where(hopeless, 0, max_steps), valid))
+        end = end._replace(status=jnp.where(hopeless, Status.NO_MINIMUM.value, end.status))
         params, intercept = (jnp.where(valid, x, jnp.nan) for x in end.point[:2])
         value = loss.value_at(end.point) + regularizer.times(lam, end.point.params)
         solution = Solution(
@@ -229,6 +231,12 @@ def _solve_each(
     order = jnp.argsort(-lams)
     path = lax.scan(solve_one, varying_like(start, sound & (lams > 0)), lams[order])[1]
     return jax.tree.map(lambda field: field[jnp.argsort(order)], path)
+
+
+def _lacks_minimum(loss: Loss, regularizer: Regularizer, lam: Array) -> Array | bool:
+    if regularizer.constrained or jax.eval_shape(loss.lacks_minimum) is None:
+        return False
+    return when(lam == 0, lambda: jnp.asarray(loss.lacks_minimum()), jnp.array(False))
 
 
 @_solve_each.defjvp

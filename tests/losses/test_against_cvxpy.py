@@ -32,7 +32,7 @@ PAIRS = [
 def test_fit_is_optimal_and_every_gap_is_valid(name, penalty_name):
     model, (regularizer, penalty) = MODELS[name], PENALTIES[penalty_name]
     loss = model.loss(np.float64)
-    top = np.abs(model.seen * loss.null_point().gradient).max()
+    top = float(np.abs(model.seen * loss.null_point().gradient).max())
     for lam in (top / 3, top / 20):
         least = model.minimum(penalty, lam)
         for max_steps in (1, 3, 10):
@@ -44,7 +44,7 @@ def test_fit_is_optimal_and_every_gap_is_valid(name, penalty_name):
         assert fit.status == jc.Status.OPTIMAL
         assert value == pytest.approx(least, abs=1e-7)
         assert fit.objective == pytest.approx(value, abs=1e-7)
-        penalized = fit.objective - lam * regularizer(model.seen * fit.params)
+        penalized = float(fit.objective - lam * regularizer(model.seen * fit.params))
         assert loss(fit.params, fit.intercept) == pytest.approx(penalized, abs=1e-10)
         assert not model.symmetric or np.array_equal(fit.params, fit.params.T)
 

@@ -65,7 +65,7 @@ def test_binary_clusters_with_a_certain_column():
     [
         (lambda: losses.Clustering([[1, np.nan]]), "X[0, 1] is nan"),
         (lambda: losses.Clustering([[1, -1]], families.Poisson()), "X[0, 1] is -1"),
-        (lambda: losses.Clustering([[1, 1]], families.Multinomial()), "row of X"),
+        (lambda: losses.Clustering([[1, 1]], families.Multinomial()), "X.sum(axis=1)[0] is 2"),
         (lambda: losses.Clustering(X, max_clusters=0), "max_clusters"),
         (lambda: losses.Clustering([[1.0]], families.Gamma("canonical")), "θ = 0"),
     ],

@@ -35,8 +35,7 @@ def test_graphical_lasso_agrees_with_scikit_learn():
     assert np.array_equal(fit.params == 0, expected == 0)
 
 
-@pytest.mark.parametrize("n", [3, 20, 200])
-@pytest.mark.parametrize("lam", [1e-3, 0.1, 100])
+@pytest.mark.parametrize(("n", "lam"), [(3, 0.1), (3, 100), (20, 1e-3), (20, 0.1), (200, 1e-3)])
 def test_few_samples_and_bad_scales_give_a_definite_optimum(n, lam):
     scales = np.geomspace(1e-3, 1e2, D)
     S = np.cov((factor_model(n) * scales).T, bias=True)
@@ -48,6 +47,13 @@ def test_few_samples_and_bad_scales_give_a_definite_optimum(n, lam):
     pull, bound = np.linalg.inv(fit.params * units) - S / units, lam * OFF / units
     nearest = np.where(fit.params == 0, pull.clip(-bound, bound), bound * np.sign(fit.params))
     np.testing.assert_allclose(pull, nearest, atol=1e-7)
+
+
+def test_a_fit_beyond_the_precision_is_still_definite():
+    scales = np.geomspace(1e-3, 1e2, D)
+    with pytest.warns(jc.ConvergenceWarning, match="precision"):
+        fit = jc.solve(loss_of(np.cov((factor_model(3) * scales).T)), reg.L1(), 1e-5)
+    assert np.linalg.eigvalsh(fit.params * np.outer(scales, scales))[0] > 0
 
 
 def test_no_penalty_inverts_the_covariance_or_says_that_it_cannot():

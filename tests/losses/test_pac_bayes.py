@@ -45,7 +45,7 @@ def test_the_gaussian_posterior_minimizes_its_own_error_rate():
     np.testing.assert_allclose(fit.params, best.x, atol=1e-4)
 
     guesses = X @ (fit.params + np.random.default_rng(1).standard_normal((20_000, 4))).T > 0
-    errors = np.mean(guesses != (y > 0)[:, None], axis=0)
+    errors = np.mean(np.asarray(guesses) != (y > 0)[:, None], axis=0)
     assert loss(fit.params) == pytest.approx(errors.mean(), abs=5 * errors.std() / 20_000**0.5)
     np.testing.assert_allclose(loss.predict(X, fit.params), guesses.mean(axis=1), atol=0.02)
     assert losses.GaussianPosterior(X, np.sign(y))(fit.params) == loss(fit.params)

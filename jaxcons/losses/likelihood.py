@@ -1,7 +1,15 @@
-"""How to tell from a Newton step that a likelihood has no maximum."""
+"""What the losses that are a family's likelihood share."""
 
 import jax.numpy as jnp
 from jax import Array
+
+from jaxcons.arrays import machine_eps
+
+
+def deviance_unit(null_deviance: Array, size: Array, roundings: int) -> Array:
+    """The null deviance, unless it is only the rounding of a null fit of this squared size."""
+    exact = null_deviance <= size * (roundings * machine_eps(size)) ** 2
+    return jnp.where(exact, jnp.where(size > 0, size, 1), null_deviance)
 
 
 def runs_off(change: Array, curvature: Array, y: Array, support: tuple[float, float]) -> Array:
