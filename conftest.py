@@ -1,5 +1,7 @@
 """Settings for the tests and for the examples in docstrings."""
 
+import os
+
 import jax
 import jax.numpy as jnp
 import matplotlib
@@ -7,6 +9,11 @@ import pytest
 
 import jaxcons as jc
 
+if jax.__version_info__ < (0, 11):
+    # Nearly all of the tests' time is compiling, which this halves. Later versions lack the flag.
+    os.environ["XLA_FLAGS"] = (
+        f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_use_fusion_emitters=false"
+    )
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", 2)
 matplotlib.use("Agg")
