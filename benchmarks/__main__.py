@@ -15,7 +15,6 @@ import numpy as np
 
 from benchmarks.ours import OURS, on_device
 from benchmarks.peers import peers_for
-from benchmarks.race import REFERENCE_ACCURACY
 from benchmarks.rows import rows
 from benchmarks.task import Task
 
@@ -31,7 +30,9 @@ _HEADER = [
     "first call",
     "fastest peer",
     "others",
+    "notes",
 ]
+_PATIENCE = 15.0  # Seconds for a peer's fit of a lengthy task, or twice ours if that is more.
 
 
 def install_peers(folder: Path) -> Path:
@@ -44,45 +45,57 @@ def install_peers(folder: Path) -> Path:
     return python
 
 
-def optimum_of(task: Task) -> np.ndarray:
-    """A lower bound on the optimum, which the judge confirms to be tight.
+def optimum_of(task: Task, params: np.ndarray) -> np.ndarray:
+    """A lower bound on the optimum, which the judge confirms to be tight at a reference fit.
 
     Without a dual norm it is the reference fit's own objective, and `race` stops if that is beaten.
     """
-    params = on_device(task)(1e-11)
     if task.penalty.dual is None:
         return task.objective(params)
     optimum = task.lower_bound(params)
-    if not task.suboptimality(params, optimum) <= REFERENCE_ACCURACY:
+    if not task.suboptimality(params, optimum) <= task.reference_accuracy:
         raise SystemExit("the reference fit is not accurate enough to judge by")
     return optimum
 
 
 def run_row(task: Task, peers_python: Path) -> list[str]:
     environment = {name: value for name, value in os.environ.items() if name not in _UNSET}
+    reference = on_device(task)(task.reference_tol)
+    optimum, notes = optimum_of(task, reference), task.notes(reference)
     with tempfile.TemporaryDirectory() as folder:
         # NumPy 1.26, which the peers have, can read NumPy 2's arrays in protocol 4.
-        Path(folder, "task.pickle").write_bytes(pickle.dumps((task, optimum_of(task)), protocol=4))
+        Path(folder, "task.pickle").write_bytes(pickle.dumps((task, optimum), protocol=4))
 
-        def run(python: Path | str, contender: str, setting: float) -> dict:
-            command = [python, "-m", "benchmarks.race", folder, contender, str(setting)]
+        def run(python: Path | str, contender: str, limit: float = np.inf, tol: float = 1) -> dict:
+            command = [python, "-m", "benchmarks.race", folder, contender, str(limit), str(tol)]
             quiet = subprocess.DEVNULL  # SPAMS prints at every fit.
             subprocess.run(command, cwd=ROOT, env=environment, check=True, stdout=quiet)
             return json.loads(Path(folder, "answer.json").read_text())
 
-        ours = [run(sys.executable, interface, np.inf) for interface in OURS]
-        ours.append(run(sys.executable, "first", ours[0]["tol"]))
+        device, *others = OURS
+        ours = [run(sys.executable, device)]
+        # The other interfaces run the same solver, so they need not climb the same ladder.
+        loosest = ours[0]["tol"] if task.lengthy else 1
+        ours += [run(sys.executable, interface, tol=loosest) for interface in others]
+        ours.append(run(sys.executable, "first", tol=ours[0]["tol"]))
+        patience = max(_PATIENCE, 2 * ours[0]["seconds"]) if task.lengthy else np.inf
         peers, best, fastest = {}, np.inf, ""
         for name in peers_for(task):
-            answer = peers[name] = run(peers_python, name, 2 * best)
+            answer = peers[name] = run(peers_python, name, min(2 * best, patience))
             if answer["accurate"] and answer["seconds"] < best:
                 best, fastest = answer["seconds"], name
     shown = {name: f"{name} {milliseconds(answer)}" for name, answer in peers.items()}
     ratio = f"{best / ours[0]['seconds']:.1f}x" if fastest and ours[0]["accurate"] else "none"
-    return [ratio, *map(milliseconds, ours), shown.pop(fastest, "none"), ", ".join(shown.values())]
+    if task.reports_memory and ours[0]["bytes"]:
+        peaks = ", ".join(f"{answer['bytes'] / 1e9:.2f}" for answer in ours)
+        notes.append(f"peak memory of jaxcons's four processes: {peaks} GB")
+    rivals = shown.pop(fastest, "none"), ", ".join(shown.values())
+    return [ratio, *map(milliseconds, ours), *rivals, "; ".join(notes)]
 
 
 def milliseconds(answer: dict) -> str:
+    if answer["seconds"] == np.inf:
+        return "fails"
     value = np.format_float_positional(1e3 * answer["seconds"], 3, fractional=False, trim="-")
     return value if answer["accurate"] else f">{value}"
 
@@ -90,7 +103,7 @@ def milliseconds(answer: dict) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "--data", type=Path, help="a folder of .npz files with y and X, or y alone, to add as rows"
+        "--data", type=Path, help="a folder of .npz files with X, y or both, to add as rows"
     )
     parser.add_argument(
         "--rows", nargs="+", default=[""], help="run the rows whose names hold any of these"

@@ -9,7 +9,7 @@ import scipy.sparse
 from scipy.optimize import brentq
 
 from benchmarks import penalties as pen
-from benchmarks.task import Fit, Task
+from benchmarks.task import Fit, Regression
 
 Prox = Callable[[np.ndarray, float], np.ndarray]
 
@@ -19,7 +19,24 @@ def iterations(tol: float) -> int:
     return round(10 * 1.2 ** (-2 * np.log10(tol)))
 
 
-def pyproximal(task: Task) -> Fit:
+def proximal_term(
+    shape: tuple[int, ...], prox: Prox | None = None, grad: Callable | None = None
+) -> Any:
+    """A term for pyproximal, whose iterates are flat. Only `prox` is given the shape."""
+    from pyproximal import ProxOperator
+
+    class Term(ProxOperator):
+        def __init__(self) -> None:
+            super().__init__(hasgrad=grad is not None)
+            self.prox, self.grad = lambda v, step: prox(v.reshape(shape), float(step)).ravel(), grad
+
+        def __call__(self, theta: np.ndarray) -> float:
+            return 0.0  # Only stopping tests read it, and they are off.
+
+    return Term()
+
+
+def pyproximal(task: Regression) -> Fit:
     """ADMM with a factored loss, or FISTA on the dual to denoise.
 
     It is given vectorized proxes where it has none, and step sizes tuned on the rows themselves.
@@ -29,17 +46,11 @@ def pyproximal(task: Task) -> Fit:
 
     X, y, shape, lam = task.X, task.y, task.shape, task.lams.item()
 
-    class Term(px.ProxOperator):
-        def __init__(self, prox: Prox | None = None, grad: Callable | None = None) -> None:
-            super().__init__(hasgrad=grad is not None)
-            self.prox, self.grad = lambda v, step: prox(v.reshape(shape), float(step)).ravel(), grad
-
-        def __call__(self, theta: np.ndarray) -> float:
-            return 0.0  # Only stopping tests read it, and they are off.
+    term = partial(proximal_term, shape)
 
     def admm(step: float, *proxes: Prox) -> Fit:
         def fit(tol: float) -> np.ndarray:
-            terms = Term(_least_squares_prox(X, y, step)), Term(reduce(_prox_of_sum, proxes))
+            terms = term(_least_squares_prox(X, y, step)), term(reduce(_prox_of_sum, proxes))
             params = ADMM(*terms, np.zeros(np.prod(shape)), step, iterations(tol))[1]
             return params.reshape(1, *shape)
 
@@ -57,7 +68,7 @@ def pyproximal(task: Task) -> Fit:
         case pen.TotalVariation():  # Its own TV is this method, but isotropic on a grid.
             D, box = _differences(shape), px.Box(-len(y) * lam, len(y) * lam)
             back, signal = D.T.tocsr(), y.ravel()
-            problem = Term(grad=lambda u: D @ (back @ u - signal)), box, np.zeros(D.shape[0])
+            problem = term(grad=lambda u: D @ (back @ u - signal)), box, np.zeros(D.shape[0])
             solve = partial(ProximalGradient, *problem, tau=1 / (4 * y.ndim), acceleration="fista")
             return lambda tol: y[None] - (back @ solve(niter=iterations(tol))).reshape(shape)
     raise ValueError(f"pyproximal is not set up for {task.penalty}")
@@ -139,7 +150,7 @@ def _k_support_prox(v: np.ndarray, step: float, k: int) -> np.ndarray:
     return v - np.sign(v) * projection(brentq(lambda s: dual(projection(s)) - step, 0, 1))
 
 
-def cvxpy(task: Task, solver: str) -> Fit:
+def cvxpy(task: Regression, solver: str) -> Fit:
     """Only the first, untimed fit compiles the problem."""
     import cvxpy as cp
 

@@ -1,4 +1,4 @@
-"""jaxcons through each of its interfaces, in the form of `peers.PEERS`."""
+"""jaxcons through each of its interfaces, in the form of a peer."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,18 +7,36 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
+from jax.experimental.sparse import BCOO
 
 import jaxcons as jc
 from benchmarks import penalties as pen
-from benchmarks.task import Fit, Task
+from benchmarks.matrices import Completion, GraphicalLasso, Hinge, Ising, Logistic
+from benchmarks.task import Fit, Regression, Task
 from jaxcons import families, losses
 from jaxcons import regularizers as reg
 
 jax.config.update("jax_enable_x64", True)
 
 
-def _loss(task: Task, X: Any, y: Any) -> jc.Loss:
-    return losses.GLM(X, y, families.Bernoulli() if task.logistic else families.Gaussian())
+def _model(task: Task) -> tuple[Callable[..., jc.Loss], tuple]:
+    """The function that builds the loss, and the data that it takes."""
+    match task:
+        case Regression(X, y, logistic=logistic):
+            family = families.Bernoulli() if logistic else families.Gaussian()
+            return partial(losses.GLM, family=family), (X, y)
+        case GraphicalLasso(S, n):
+            return partial(losses.GaussianGraphical.from_covariance, n=n), (S,)
+        case Ising(Y):
+            return partial(losses.Ising, method="pseudo"), (Y,)
+        case Hinge(Y):
+            return partial(losses.MaxMargin, margin="hinge"), (Y,)
+        case Logistic(Y):
+            return partial(losses.MaxMargin, margin="logistic"), (Y,)
+        case Completion(Y):
+            return partial(losses.ExponentialPCA, intercept=True), (Y,)
+    raise ValueError(f"jaxcons is not set up for {type(task).__name__}")
 
 
 def _regularizer(penalty: pen.Penalty) -> jc.Regularizer:
@@ -58,25 +76,33 @@ def _stacked(task: Task, fit: Callable[[float], jax.Array]) -> Fit:
     return lambda tol: np.asarray(fit(tol)).reshape(-1, *task.shape)
 
 
-def _denoise(task: Task, prox: Callable) -> Fit:
+def _denoises(task: Task) -> bool:
+    return isinstance(task, Regression) and task.X is None
+
+
+def _denoise(task: Regression, prox: Callable) -> Fit:
     y, step = jnp.asarray(task.y), len(task.y) * task.lams.item()
     return _stacked(task, lambda tol: prox(y, step, tol))
 
 
 def on_device(task: Task) -> Fit:
     regularizer = _regularizer(task.penalty)
-    if task.X is None:
+    if _denoises(task):
         return _denoise(task, regularizer.prox)
-    return _stacked(task, partial(_solve, _loss(task, task.X, task.y), regularizer, task.lams))
+    build, data = _model(task)
+    return _stacked(task, partial(_solve, build(*data), regularizer, task.lams))
 
 
 def under_jit(task: Task) -> Fit:
     regularizer = _regularizer(task.penalty)
-    if task.X is None:
+    if _denoises(task):
         return _denoise(task, jax.jit(regularizer.prox))
-    fit = jax.jit(lambda X, y, *rest: _solve(_loss(task, X, y), *rest))
-    X, y = jnp.asarray(task.X), jnp.asarray(task.y)
-    return _stacked(task, partial(fit, X, y, regularizer, task.lams))
+    build, data = _model(task)
+    if isinstance(task, Completion):  # A traced mask would make every entry count as stored.
+        build = build(*data).with_response
+    fit = jax.jit(lambda data, *rest: _solve(build(*data), *rest))
+    data = [BCOO.from_scipy_sparse(x) if scipy.sparse.issparse(x) else jnp.asarray(x) for x in data]
+    return _stacked(task, partial(fit, data, regularizer, task.lams))
 
 
 def from_numpy(task: Task) -> Fit:

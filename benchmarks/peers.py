@@ -13,17 +13,22 @@ import scipy.sparse
 
 from benchmarks import penalties as pen
 from benchmarks.generic import cvxpy, iterations, pyproximal
-from benchmarks.task import Fit, Task
+from benchmarks.matrix_peers import MATRIX_PEERS
+from benchmarks.task import Fit, Regression, SparseRegression, Task
 
 _NO_LIMIT = 100_000
 
 
-def scikit_learn(task: Task) -> Fit:
+def _by_columns(X: np.ndarray) -> np.ndarray:
+    return X if scipy.sparse.issparse(X) else np.asfortranarray(X)
+
+
+def scikit_learn(task: Regression) -> Fit:
     import sklearn
     from sklearn.linear_model import LogisticRegression, lasso_path
 
     sklearn.set_config(assume_finite=True, skip_parameter_validation=True)
-    X, y, (n, p) = np.asfortranarray(task.X), np.asfortranarray(task.y), task.X.shape
+    X, y, (n, p) = _by_columns(task.X), np.asfortranarray(task.y), task.X.shape
     positive = isinstance(task.penalty, pen.NonNegativeL1)
 
     def lasso(tol: float) -> np.ndarray:
@@ -42,7 +47,7 @@ def scikit_learn(task: Task) -> Fit:
     return logistic if task.logistic else lasso
 
 
-def _unfolded(task: Task) -> tuple[Callable, Callable]:
+def _unfolded(task: Regression) -> tuple[Callable, Callable]:
     """Functions that duplicate the columns of latent groups, and add their coefficients back."""
     if not isinstance(task.penalty, pen.Latent):
         return (lambda X: X), (lambda params: params)
@@ -50,10 +55,10 @@ def _unfolded(task: Task) -> tuple[Callable, Callable]:
     return (lambda X: X.T[columns].T), (lambda params: np.bincount(columns, params[0])[None])
 
 
-def skglm(task: Task) -> Fit:
+def skglm(task: Regression) -> Fit:
     from skglm import datafits, penalties, solvers
 
-    X, (n, p) = np.asfortranarray(task.X), task.X.shape
+    X, (n, p) = _by_columns(task.X), task.X.shape
     y, (unfold, fold) = np.asfortranarray(task.y), _unfolded(task)
     match task.penalty:
         case pen.L1() if task.logistic:
@@ -90,10 +95,10 @@ def skglm(task: Task) -> Fit:
     return fit
 
 
-def celer(task: Task) -> Fit:
+def celer(task: Regression) -> Fit:
     from celer.homotopy import celer_path, mtl_path
 
-    X, y = np.asfortranarray(task.X), np.asfortranarray(task.y)
+    X, y = _by_columns(task.X), np.asfortranarray(task.y)
     kind, options = "lasso", {"alphas": task.lams, "max_iter": 1000, "prune": 1}
     match task.penalty:
         case pen.L1() if task.logistic:
@@ -107,16 +112,18 @@ def celer(task: Task) -> Fit:
     return lambda tol: celer_path(X, y, kind, tol=tol, **options)[1].T
 
 
-def adelie(task: Task, threads: int) -> Fit:
+def adelie(task: Regression, threads: int) -> Fit:
     import adelie as ad
 
-    X, (unfold, fold) = np.asfortranarray(task.X), _unfolded(task)
+    X, (unfold, fold) = _by_columns(task.X), _unfolded(task)
     starts = task.penalty.starts if isinstance(task.penalty, pen.Grouped) else np.arange(X.shape[1])
     family, lams = ad.glm.binomial if task.logistic else ad.glm.gaussian, task.lams
     if task.y.ndim == 2:  # It averages the loss over tasks.
         family, lams = ad.glm.multigaussian, lams / task.y.shape[1]
     elif not isinstance(task.penalty, pen.Latent):
-        X = ad.matrix.dense(X, n_threads=threads)
+        X = (ad.matrix.sparse if scipy.sparse.issparse(X) else ad.matrix.dense)(
+            X, n_threads=threads
+        )
     glm = family(task.y)
 
     def fit(tol: float) -> np.ndarray:
@@ -138,7 +145,7 @@ def adelie(task: Task, threads: int) -> Fit:
     return fit
 
 
-def jaxopt(task: Task) -> Fit:
+def jaxopt(task: Regression) -> Fit:
     import jax
     import jax.numpy as jnp
     from jaxopt import ProximalGradient, prox
@@ -178,13 +185,13 @@ def _import_spams() -> ModuleType:
     return spams
 
 
-def spams(task: Task, **method: object) -> Fit:
+def spams(task: Regression, **method: object) -> Fit:
     """Its proximal methods run for a set count: their gap tests cost time, or do not exist."""
     spams, n = _import_spams(), len(task.y)
     Y, lam = np.asfortranarray(task.y.reshape(n, -1)), n * task.lams.item()
     if task.X is None:
         return lambda tol: spams.proximalFlat(Y, regul="fused-lasso", lambda1=lam, numThreads=1).T
-    X, p, solve = np.asfortranarray(task.X), task.shape[0], spams.fistaFlat
+    X, p, solve = _by_columns(task.X), task.shape[0], spams.fistaFlat
     options = {"loss": "square", "lambda1": lam, "L0": n, "compute_gram": n > p, **method}
     match task.penalty:
         case pen.L1() | pen.NonNegativeL1():  # LARS, which is exact.
@@ -216,7 +223,7 @@ def spams(task: Task, **method: object) -> Fit:
     return fit
 
 
-PEERS: dict[str, Callable[[Task], Fit]] = {
+_PEERS: dict[str, Callable[[Regression], Fit]] = {
     "skglm": skglm,
     "celer": celer,
     "adelie": partial(adelie, threads=1),
@@ -232,11 +239,17 @@ PEERS: dict[str, Callable[[Task], Fit]] = {
 }
 
 
-def peers_for(task: Task) -> list[str]:
+def peers_for(task: Task) -> dict[str, Callable[..., Fit]]:
     """The likely winners come first, since their times limit the others'."""
+    return MATRIX_PEERS.get(type(task)) or {name: _PEERS[name] for name in _names(task)}
+
+
+def _names(task: Regression) -> list[str]:
     adelies, cvxpys = ["adelie", "adelie-2-threads"], ["cvxpy-scs", "cvxpy-clarabel"]
     spamses = ["SPAMS-barzilai-borwein", "SPAMS-ista", "SPAMS"]
     match task.penalty:
+        case pen.L1() if isinstance(task, SparseRegression):
+            return ["skglm", "celer", *adelies, "scikit-learn"]
         case pen.L1():
             small = task.X.size <= 10**6 and len(task.lams) == 1  # On more, LARS takes seconds.
             lars = ["SPAMS"] if small and not task.logistic else []

@@ -25,6 +25,17 @@ class L1(Penalty):
         return np.abs(v).max()
 
 
+class OffDiagonalL1(L1):
+    """Of a symmetric matrix, so each pair counts twice. `dual` is for a zero diagonal."""
+
+    def value(self, theta: np.ndarray) -> float:
+        return super().value(off_diagonal(theta))
+
+
+def off_diagonal(matrix: np.ndarray) -> np.ndarray:
+    return matrix - np.diag(matrix.diagonal())
+
+
 class NonNegativeL1(Penalty):
     def value(self, theta: np.ndarray) -> float:
         return theta.sum() if theta.min() >= 0 else np.inf
@@ -115,6 +126,13 @@ class Trace(Penalty):
 
     def dual(self, v: np.ndarray) -> float:
         return np.linalg.norm(v, 2)
+
+    def prox(self, v: np.ndarray, step: float) -> np.ndarray:
+        """By the Gram matrix, which for a tall v is several times faster than an SVD."""
+        squares, right = np.linalg.eigh(v.T @ v)
+        kept = squares > step**2
+        right = right[:, kept]
+        return (v @ right * (1 - step / np.sqrt(squares[kept]))) @ right.T
 
 
 @dataclass

@@ -6,11 +6,15 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse
 from numpy.random import Generator
 from scipy.signal import lfilter
+from scipy.special import ndtri
+from scipy.stats import rankdata
 
 from benchmarks import penalties as pen
-from benchmarks.task import Task
+from benchmarks.matrices import Completion, GraphicalLasso, Hinge, Ising, Logistic
+from benchmarks.task import Regression, SparseRegression, Task
 
 Row = tuple[str, Callable[[], Task]]
 Truth = Callable[[Generator, int], np.ndarray]
@@ -49,15 +53,18 @@ def rows(seed: int, folder: Path | None) -> Iterator[Row]:
     yield row("multitask l1 + trace", 1000, 500, 20, pen.L1Plus(5, pen.Trace()), sparse_low_rank)
     yield "denoise chain 20000, λmax/500", partial(blocks, seed, (20_000,), 200, 1 / 500)
     yield "denoise grid 128 x 128, λmax/10", partial(blocks, seed, (128, 128), 16, 1 / 10)
+    yield "sparse lasso 20000 x 1000000, λmax/10", partial(wide, seed, 20_000, 10**6, 10**7, 200)
     for file in sorted(folder.glob("*.npz")) if folder else []:
-        yield from rows_of(file)
+        yield from rows_of(file, seed)
 
 
-def rows_of(file: Path) -> Iterator[Row]:
+def rows_of(file: Path, seed: int) -> Iterator[Row]:
     with np.load(file) as arrays:
         names = set(arrays)
         responses = {name: arrays[name] for name in arrays if name.startswith("y")}
     if "y" not in names:
+        if "X" in names:
+            yield from _rows_of_matrix(file, seed)
         return
     y, signals = responses["y"], [each for each in responses.values() if each.ndim == 1]
     if "X" not in names:
@@ -78,6 +85,25 @@ def rows_of(file: Path) -> Iterator[Row]:
             yield f"multitask {name} {file.stem}, λmax/20", partial(real, file, penalty, 1 / 20)
 
 
+def _rows_of_matrix(file: Path, seed: int) -> Iterator[Row]:
+    """Signs are votes; otherwise a matrix with gaps holds ratings, and a positive one prices."""
+    with np.load(file) as arrays:
+        X, party = arrays["X"], arrays.get("party")
+    if X.ndim != 2 or X.dtype.kind not in "fiu":
+        return
+    X = X.astype(float)
+    missing = np.isnan(X)
+    if np.all(missing | (np.abs(X) == 1)):
+        kinds = {"Ising": Ising, "max-margin hinge": Hinge, "max-margin logistic": Logistic}
+        for name, kind in kinds.items():
+            yield f"{name} {file.stem}, λmax/10", partial(kind, X, 1 / 10, party)
+    elif missing.any():
+        yield f"completion {file.stem}, 0.7 λmax", partial(ratings, seed, X, 0.7)
+    elif np.all(X > 0):
+        for lam in (0.3, 0.1):
+            yield f"graphical lasso {file.stem}, λ = {lam}", partial(returns, X, lam)
+
+
 def windows(p: int, stride: int = 10) -> list[range]:
     """Groups of 10 adjacent columns, one every `stride`."""
     return [range(start, start + 10) for start in range(0, p - 9, stride)]
@@ -91,19 +117,21 @@ def synthetic(
     penalty: pen.Penalty,
     truth: Truth,
     logistic: bool = False,
-) -> Task:
+) -> Regression:
     """Gaussian columns with AR(1) correlation."""
     rng = np.random.default_rng(seed)
     innovations = rng.standard_normal((n, p))
     innovations[:, 1:] *= np.sqrt(1 - _CORRELATION**2)
     X = lfilter([1], [1, -_CORRELATION], innovations, axis=1)
     y = _add_noise(rng, X @ truth(rng, p))
-    return Task(
+    return Regression(
         X, (y > 0).astype(float) if logistic else y, penalty, np.asarray(fractions), logistic
     )
 
 
-def real(file: Path, penalty: pen.Penalty | None, fraction: float, logistic: bool = False) -> Task:
+def real(
+    file: Path, penalty: pen.Penalty | None, fraction: float, logistic: bool = False
+) -> Regression:
     """Standardized columns, and a centered y unless logistic. `None` takes the file's groups."""
     with np.load(file) as arrays:
         X, y = arrays["X"].astype(float), arrays["y"].astype(float)
@@ -115,16 +143,42 @@ def real(file: Path, penalty: pen.Penalty | None, fraction: float, logistic: boo
             penalty = pen.Group([range(*bounds) for bounds in pairwise([0, *ends])])
     X = X[:, columns]
     X = np.ascontiguousarray((X - X.mean(axis=0)) / X.std(axis=0))
-    return Task(X, y if logistic else y - y.mean(axis=0), penalty, np.array([fraction]), logistic)
+    return Regression(
+        X, y if logistic else y - y.mean(axis=0), penalty, np.array([fraction]), logistic
+    )
 
 
-def noisy(y: np.ndarray, fraction: float) -> Task:
+def wide(seed: int, n: int, p: int, nonzeros: int, support: int) -> SparseRegression:
+    """Gaussian entries at random places, at λmax/10."""
+    rng = np.random.default_rng(seed)
+    columns, samples = np.divmod(rng.choice(n * p, nonzeros, replace=False, shuffle=False), n)
+    X = scipy.sparse.csc_matrix((rng.standard_normal(nonzeros), (samples, columns)), (n, p))
+    signal = X[:, rng.choice(p, support, replace=False)] @ rng.standard_normal(support)
+    return SparseRegression(X, _add_noise(rng, signal), pen.L1(), np.array([1 / 10]))
+
+
+def returns(prices: np.ndarray, lam: float) -> GraphicalLasso:
+    """The correlations of the log returns' normal scores, which tame the jumps at stock splits."""
+    ranks = rankdata(np.diff(np.log(prices), axis=0), axis=0)
+    scores = ndtri(ranks[:, np.ptp(ranks, axis=0) > 0] / (len(ranks) + 1))
+    return GraphicalLasso(np.corrcoef(scores.T), len(scores), lam)
+
+
+def ratings(seed: int, Y: np.ndarray, fraction: float) -> Completion:
+    """A tenth of the ratings are held out."""
+    observed, Y = np.flatnonzero(~np.isnan(Y)), Y.copy()
+    places = np.random.default_rng(seed).choice(observed, len(observed) // 10, replace=False)
+    held_out, Y.flat[places] = Y.flat[places], np.nan
+    return Completion(Y, fraction, np.unravel_index(places, Y.shape), held_out)
+
+
+def noisy(y: np.ndarray, fraction: float) -> Regression:
     """Total variation denoising. An offset in y would inflate the null objective, so it goes."""
     penalty = pen.Chain() if y.ndim == 1 else pen.TotalVariation()
-    return Task(None, y.astype(float) - y.mean(dtype=float), penalty, np.array([fraction]))
+    return Regression(None, y.astype(float) - y.mean(dtype=float), penalty, np.array([fraction]))
 
 
-def blocks(seed: int, shape: tuple[int, ...], width: int, fraction: float) -> Task:
+def blocks(seed: int, shape: tuple[int, ...], width: int, fraction: float) -> Regression:
     """A noisy signal or image that has a Gaussian level on each block of the given width."""
     rng = np.random.default_rng(seed)
     levels = rng.standard_normal([size // width for size in shape])

@@ -1,5 +1,6 @@
 """One row's problem, and the judge of its accuracy. It needs only NumPy and SciPy."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,8 +14,44 @@ from benchmarks.penalties import L1, Chain, Penalty
 Fit = Callable[[float], np.ndarray]
 
 
+class Task(ABC):
+    """A kind of problem. `params` always has the coefficients for each λ along its first axis."""
+
+    penalty: Penalty
+    lams: np.ndarray
+    shape: tuple[int, ...]  #: Of the coefficients for one λ.
+
+    #: The reference fit's tolerance, and how near to it the lower bound must come.
+    reference_tol, reference_accuracy = 1e-11, 1e-8
+    lengthy = False  #: Whether a fit may take seconds, so that the race must ration them.
+    reports_memory = False
+
+    @abstractmethod
+    def objective(self, params: np.ndarray) -> np.ndarray:
+        """The objective for each λ."""
+
+    @abstractmethod
+    def lower_bound(self, params: np.ndarray) -> np.ndarray:
+        """A dual value for each λ: below the optimum whoever computed `params`."""
+
+    def null_params(self) -> np.ndarray:
+        return np.zeros((len(self.lams), *self.shape))
+
+    @cached_property
+    def null_objective(self) -> np.ndarray:
+        return self.objective(self.null_params())
+
+    def suboptimality(self, params: np.ndarray, optimum: np.ndarray) -> float:
+        """The worst excess over the optimum, relative to the null model's objective."""
+        return float(np.max((self.objective(params) - optimum) / self.null_objective))
+
+    def notes(self, params: np.ndarray) -> list[str]:
+        """What else the table should say of a fit."""
+        return []
+
+
 @dataclass
-class Task:
+class Regression(Task):
     """Least squares or logistic regression, with no intercept. Losses of several tasks add up."""
 
     X: np.ndarray | None  #: None is the identity: the task is to denoise y.
@@ -25,7 +62,6 @@ class Task:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of the coefficients for one λ."""
         return self.y.shape if self.X is None else (self.X.shape[1], *self.y.shape[1:])
 
     @cached_property
@@ -35,23 +71,16 @@ class Task:
         return self.fractions * (self.penalty.dual or L1().dual)(descent)
 
     def objective(self, params: np.ndarray) -> np.ndarray:
-        """The objective for each λ, given `params` for each."""
         eta = self._predictors(params)
-        terms = np.logaddexp(0, eta) - self.y * eta if self.logistic else (eta - self.y) ** 2 / 2
+        terms = logistic_cost(eta, self.y) if self.logistic else (eta - self.y) ** 2 / 2
         return self._average(terms) + self.lams * [self.penalty.value(theta) for theta in params]
 
     def lower_bound(self, params: np.ndarray) -> np.ndarray:
-        """A dual value for each λ: below the optimum whoever computed `params`."""
         residuals = self._residuals(params)
         duals = [self.penalty.dual(v) for v in self._descent(residuals)]
         mean = self.y + (residuals.T * self.lams / np.maximum(self.lams, duals)).T
-        terms = entr(mean) + entr(1 - mean) if self.logistic else (self.y**2 - mean**2) / 2
+        terms = entropy(mean) if self.logistic else (self.y**2 - mean**2) / 2
         return self._average(terms)
-
-    def suboptimality(self, params: np.ndarray, optimum: np.ndarray) -> float:
-        """The worst excess over the optimum, relative to the null model's objective."""
-        null = self.objective(np.zeros_like(params))
-        return float(np.max((self.objective(params) - optimum) / null))
 
     def _average(self, terms: np.ndarray) -> np.ndarray:
         return terms.reshape(len(terms), -1).sum(axis=1) / len(self.y)
@@ -69,6 +98,22 @@ class Task:
 
     def _descent(self, residuals: np.ndarray) -> np.ndarray:
         return -(residuals if self.X is None else _apply(self.X.T, residuals)) / len(self.y)
+
+
+class SparseRegression(Regression):
+    """X is a SciPy CSC matrix that would not fit in memory as an array."""
+
+    lengthy = reports_memory = True
+
+
+def logistic_cost(eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """For a y of 0 or 1."""
+    return np.logaddexp(0, eta) - y * eta
+
+
+def entropy(mean: np.ndarray) -> np.ndarray:
+    """The logistic cost's term in the dual."""
+    return entr(mean) + entr(1 - mean)
 
 
 def _apply(matrix: np.ndarray, stack: np.ndarray) -> np.ndarray:

@@ -1,15 +1,17 @@
 """The benchmark's judge is sound. Nothing here is timed."""
 
+from functools import partial
+
 import cvxpy as cp
 import numpy as np
 import pytest
 
-from benchmarks import generic, peers
+from benchmarks import generic, matrices, matrix_peers, peers
 from benchmarks import penalties as pen
 from benchmarks.ours import on_device
 from benchmarks.race import race
-from benchmarks.rows import blocks, rows_of, sparse, synthetic, windows
-from benchmarks.task import Task
+from benchmarks.rows import blocks, ratings, returns, rows_of, sparse, synthetic, wide, windows
+from benchmarks.task import Regression
 
 VECTOR, MATRIX = (20,), (5, 4)
 PENALTIES = {
@@ -61,7 +63,7 @@ def test_the_lower_bound_meets_the_optimum_of_cvxpy(name, denoise):
     (penalty, shape), rng = PENALTIES[name], np.random.default_rng(0)
     X = None if denoise else rng.standard_normal((30, shape[0]))
     y = rng.standard_normal(shape if denoise else (30, *shape[1:]))
-    task = Task(X, y, penalty, np.array([0.3]))
+    task = Regression(X, y, penalty, np.array([0.3]))
     best = generic.cvxpy(task, "SCS")(1e-10)
     best = best.clip(0) if name == "non-negative" else best
     assert -1e-12 <= task.suboptimality(best, task.lower_bound(best)) < 1e-7
@@ -99,7 +101,7 @@ def test_a_beaten_reference_stops_the_race():
 def test_a_file_gets_the_rows_that_suit_it(tmp_path):
     def tasks(**arrays):
         np.savez(tmp_path / "data.npz", **arrays)
-        return [make() for _, make in rows_of(tmp_path / "data.npz")]
+        return [make() for _, make in rows_of(tmp_path / "data.npz", 0)]
 
     X, Y = np.random.default_rng(0).standard_normal((2, 9, 4))
     X[:, 1] = 1
@@ -109,3 +111,130 @@ def test_a_file_gets_the_rows_that_suit_it(tmp_path):
     assert [task.shape for task in tasks(X=X, y=Y)] == [(3, 4)] * 3
     assert [task.shape for task in tasks(y=Y[0], y_long=Y[:, 0], position=Y.ravel())] == [(9,)]
     assert tasks(X=X) == []
+    gaps = np.where(np.eye(9, 4), np.nan, 1)
+    kinds = [[type(task) for task in tasks(X=A)] for A in (np.exp(Y), gaps * np.sign(Y), gaps * Y)]
+    assert kinds == [
+        [matrices.GraphicalLasso] * 2,
+        [matrices.Ising, matrices.Hinge, matrices.Logistic],
+        [matrices.Completion],
+    ]
+
+
+def incomplete(rows=14, columns=4):
+    rng = np.random.default_rng(0)
+    Y = rng.standard_normal((rows, 1)) + rng.standard_normal((rows, columns))
+    return np.where(rng.random(Y.shape) < 0.15, np.nan, Y)
+
+
+def graphical_problem(fraction):
+    prices = np.exp(np.nan_to_num(incomplete()).cumsum(axis=0))
+    task, theta = returns(prices, fraction), cp.Variable((4, 4), symmetric=True)
+    return task, theta, cp.trace(task.S @ theta) - cp.log_det(theta), pairs(theta)
+
+
+def ising_problem(fraction):
+    Y, theta = np.sign(incomplete()), cp.Variable((4, 4), symmetric=True)
+    filled, loss = np.where(np.isnan(Y), np.nanmean(Y, axis=0), Y), 0
+    for i, seen in enumerate(~np.isnan(Y.T)):
+        others = np.where(np.arange(4) == i, 1, filled[seen])
+        loss += cp.sum(cp.logistic(cp.multiply(-2 * Y[seen, i], others @ theta[i]))) / len(Y)
+    return matrices.Ising(Y, fraction), theta, loss, pairs(theta)
+
+
+def margin_problem(kind, cost, fraction):
+    Y, theta = np.sign(incomplete(7)), cp.Variable((7, 4))
+    seen = np.nonzero(~np.isnan(Y))
+    loss = cp.mean(cost(cp.multiply(Y[seen], theta[seen])))
+    return kind(Y, fraction), theta, loss, cp.normNuc(theta)
+
+
+def completion_problem(fraction):
+    task, theta = ratings(0, incomplete(7), fraction), cp.Variable((7, 4))
+    i, j = np.nonzero(~np.isnan(task.Y))
+    errors = theta[i, j] + cp.Variable(7)[i] + cp.Variable(4)[j] - task.Y[i, j]
+    return task, theta, cp.sum_squares(errors) / (2 * len(i)), cp.normNuc(theta)
+
+
+def pairs(theta):
+    return 2 * cp.sum(cp.abs(cp.upper_tri(theta)))
+
+
+MATRIX_PROBLEMS = {
+    "graphical lasso": graphical_problem,
+    "Ising": ising_problem,
+    "hinge": partial(margin_problem, matrices.Hinge, lambda t: cp.pos(1 - t)),
+    "logistic": partial(margin_problem, matrices.Logistic, lambda t: cp.logistic(-t)),
+    "completion": completion_problem,
+}
+
+
+def solved(name, fraction):
+    task, theta, loss, penalty = MATRIX_PROBLEMS[name](fraction)
+    least = cp.Problem(cp.Minimize(loss + task.lam * penalty)).solve("SCS", eps=1e-10)
+    return task, theta.value[None], least
+
+
+@pytest.mark.parametrize("name", MATRIX_PROBLEMS)
+def test_a_matrix_judge_brackets_the_optimum_of_cvxpy(name, monkeypatch):
+    task, best, least = solved(name, 0.3)
+    best = np.where(np.abs(best) < 1e-8, 0, best)
+    assert task.objective(best) == pytest.approx(least, abs=1e-8)
+    assert task.lower_bound(best) == pytest.approx(least, abs=1e-7)
+    monkeypatch.setattr(matrices, "_MAX_SPLITTING_STEPS", 200)
+    for worse in (best / 2, 3 * best, task.null_params()):
+        assert task.lower_bound(worse) < least + 1e-9
+        assert task.suboptimality(worse, least) > 1e-3
+
+
+@pytest.mark.parametrize("name", ["Ising", "hinge", "logistic", "completion"])
+def test_the_null_model_is_optimal_from_lambda_max(name):
+    for fraction, optimal in [(1, True), (0.97, False)]:
+        task, _, least = solved(name, fraction)
+        assert (task.null_objective - least < 1e-8) == optimal
+
+
+def test_an_indefinite_precision_is_infeasible():
+    assert graphical_problem(0.3)[0].objective(-np.eye(4)[None]) == np.inf
+
+
+def test_soft_impute_reaches_the_optimum():
+    task = ratings(0, incomplete(40, 20), 0.7)
+    fit = matrix_peers.soft_impute(task)(1e-14)
+    assert task.suboptimality(fit, task.lower_bound(fit)) < 1e-6
+
+
+def test_held_out_ratings_are_hidden_and_predicted():
+    Y = np.arange(10.0)[:, None] + np.arange(8) ** 2
+    Y[0] = np.nan
+    task = ratings(0, Y, 0.7)
+    assert np.isnan(task.Y[task.held_out_places]).tolist() == [True] * 7
+    assert task.notes(np.eye(10, 8)[None])[0].endswith("against 0.0000 for offsets alone")
+
+
+@pytest.mark.parametrize("kind", [matrices.Ising, matrices.Hinge])
+def test_a_defector_counts_against_the_separation(kind):
+    sides = np.array([1.0, 1, -1, -1, -1, -1])
+    task = kind(np.ones((6, 6)), 0.1, np.array([*"DDDRRI"]))
+    assert task.notes(np.outer(sides, sides)[None]) == ["separates 2/3 D from 2/2 R"]
+
+
+def test_a_sparse_design_is_judged_like_a_dense_one():
+    task = wide(0, 30, 200, 900, 5)
+    dense = Regression(task.X.toarray(), task.y, task.penalty, task.fractions)
+    best = peers.scikit_learn(task)(1e-12)
+    assert task.X.nnz == 900
+    assert abs(task.suboptimality(best, dense.lower_bound(best))) < 1e-9
+    assert abs(dense.suboptimality(best, task.lower_bound(best))) < 1e-9
+
+
+def test_a_contender_that_breaks_down_gets_no_time():
+    def fit(tol):
+        raise FloatingPointError
+
+    answer = race(fit, graphical_problem(0.3)[0], np.zeros(1), np.inf)
+    assert answer == {"seconds": np.inf, "accurate": False}
+
+
+def test_every_small_count_of_sweeps_is_tried():
+    counts = [matrix_peers.sweeps(10 ** (-rung / 2)) for rung in range(13)]
+    assert counts == [*range(1, 11), 12, 14, 17]
