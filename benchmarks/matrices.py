@@ -12,7 +12,8 @@ from scipy.special import expit
 from benchmarks import penalties as pen
 from benchmarks.task import Task, entropy, logistic_cost
 
-_NEWTON_STEPS, _MAX_SPLITTING_STEPS, _STEPS_PER_CHECK = 50, 50_000, 100
+_NEWTON_STEPS, _MAX_SPLITTING_STEPS, _STEPS_PER_CHECK = 50, 20_000, 100
+_SPLITTING_GAP = 5e-8
 
 
 class MatrixTask(Task):
@@ -218,7 +219,7 @@ class Hinge(Votes):
     """The mean of `max(0, 1 − Yθ)` over the observed entries."""
 
     penalty = pen.Trace()
-    reference_tol, reference_accuracy = 5e-8, 1e-7  # The gap falls only like 1 / steps.
+    reference_tol, reference_accuracy = 1e-7, 2e-7  # The gap falls only like 1 / steps.
     #: These suit Douglas-Rachford splitting of the sum of the hinges, not of their mean.
     step, relaxation = 0.1, 1.8
 
@@ -245,7 +246,8 @@ class Hinge(Votes):
             if steps % _STEPS_PER_CHECK == 0:
                 slopes = np.clip(self.signs * (x - z) / self.step, 0, 1) / self.count
                 best = max(best, slopes.sum() * self._shrinkage(self.signs * slopes))
-                if upper - best <= self.reference_accuracy:
+                upper = min(upper, self.objective(low_rank[None]).item())
+                if upper - best <= _SPLITTING_GAP:
                     break
             z += self.relaxation * (low_rank - x)
         return best
