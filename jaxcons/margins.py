@@ -77,8 +77,8 @@ class Margin(Node, ABC):
         grid = jnp.asarray(sorted(np.linspace(-10, 10, 2001).round(2), key=abs), sides.up.dtype)
         return grid[lax.map(lambda each: self.cost(grid, each).argmin(), sides)]
 
-    def prox(self, v: Array, step: Array, sides: Sides) -> Landing:
-        """The prox of the cost, for a margin that is not smooth."""
+    def prox(self, v: Array, step: Array, sides: Sides, near: Array) -> Landing:
+        """The prox of a cost with kinks; if that is not convex, a point downhill of `near`."""
         raise NotImplementedError
 
     def fenchel_young(self, eta: Array, u: Array, sides: Sides) -> Array:
@@ -102,7 +102,7 @@ class Hinge(Margin):
     def odd_slope(self) -> float:
         return 2.0
 
-    def prox(self, v: Array, step: Array, sides: Sides) -> Landing:
+    def prox(self, v: Array, step: Array, sides: Sides, near: Array) -> Landing:
         # The slope is −up, then down − up between the kinks at ∓1, then down.
         left, middle, right = -sides.up, sides.down - sides.up, sides.down
         at_left, at_right = (v + 1) / step, (v - 1) / step
@@ -195,14 +195,13 @@ class OwnMargin(Margin):
     def stiffness(self, curvature: Array) -> Array:
         return jnp.full_like(curvature, _examine(self.function)[1])
 
-    def prox(self, v: Array, step: Array, sides: Sides) -> Landing:
-        # If f is not convex, this is a local minimum that lies downhill from v.
-        slope = self.slope(v, sides)
-        far = v - step * jnp.sign(slope) * jnp.maximum(
-            jnp.abs(slope), 2 * _examine(self.function)[1]
-        )
+    def prox(self, v: Array, step: Array, sides: Sides, near: Array) -> Landing:
+        # A convex cost has its prox short of a gradient step. Another gets at most that step.
+        far = v - step * self.slope(near, sides)
         low, high = bracket(
-            lambda x: x - v + step * self.slope(x, sides), jnp.minimum(v, far), jnp.maximum(v, far)
+            lambda x: x - v + step * self.slope(x, sides),
+            jnp.minimum(near, far),
+            jnp.maximum(near, far),
         )
         on_kink = self.slope(high, sides) - self.slope(low, sides) > machine_eps(v) ** 0.5
         bend = self.curvature(high, sides)

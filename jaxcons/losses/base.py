@@ -236,8 +236,8 @@ class Loss(Node, ABC):
         """Whether gradient steps can minimize the loss. If not, it has an `envelope`."""
         return True
 
-    def envelope(self, multiplier: Array, softness: Array) -> "Loss":
-        """`min_x L_n(x) + <multiplier, θ − x> + ‖θ − x‖² / 2μ`, with μ in proportion to `softness`.
+    def envelope(self, multiplier: Array, step: Array) -> "Loss":
+        """`min_x L_n(x) + <multiplier, θ − x> + ‖θ − x‖² / (2 step)`.
 
         It is smooth and nowhere above the loss, and meets it where its gradient is `multiplier`.
         """

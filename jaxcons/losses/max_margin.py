@@ -103,7 +103,8 @@ class MaxMargin(Entrywise):
     def smooth(self) -> bool:
         return self.margin.smooth
 
-    def envelope(self, multiplier: Array, softness: Array) -> Loss:
+    def envelope(self, multiplier: Array, step: Array) -> Loss:
+        softness = step * jnp.where(self.weights > 0, self.weights, self.weights.max())
         center = ratio(self.take(multiplier), self.weights)
         return _Envelope(
             self.entries, self.weights, None, self.sides, self.margin, center, softness
@@ -161,7 +162,7 @@ class _Envelope(Entrywise):
 
     def terms(self, eta: Array) -> Terms:
         c, mu = self.center, self.softness
-        x, u, curvature = self.margin.prox(eta + mu * c, mu, self.sides)
+        x, u, curvature = self.margin.prox(eta + mu * c, mu, self.sides, near=eta)
         return Terms(
             eta, self.margin.cost(x, self.sides) + mu * (u - c) * (u + c) / 2, u, curvature
         )

@@ -16,11 +16,11 @@ from jaxcons.losses.base import Loss, Point
 from jaxcons.regularizers import Regularizer, Separable
 from jaxcons.requirements import enforce, finite, nonnegative, satisfied
 from jaxcons.solvers.block_coordinate import block_coordinate_step, suits_block_coordinate
+from jaxcons.solvers.douglas_rachford import Multiplier, douglas_rachford
 from jaxcons.solvers.lifting import Lifted, Total
 from jaxcons.solvers.local_minima import best_of_attempts, descend_majorants
 from jaxcons.solvers.loop import Method, Request, Step, minimize
 from jaxcons.solvers.majorize import majorize_minimize
-from jaxcons.solvers.multipliers import Multipliers, method_of_multipliers
 from jaxcons.solvers.problem import Problem, check_pair, on_domain
 from jaxcons.solvers.proximal_gradient import proximal_gradient_step
 from jaxcons.solvers.solution import ConvergenceWarning, Solution, Status
@@ -117,7 +117,7 @@ def _choose_method(problem: Problem, regularizer: Regularizer, solver: str) -> M
     loss = problem.loss
     method: Method = partial(minimize, _choose_step(problem, solver))
     if not loss.smooth:
-        method = partial(method_of_multipliers, method)
+        method = partial(douglas_rachford, method)
     if loss.majorant(problem.null.params) is not None:
         method = partial(descend_majorants, method)
     if not regularizer.convex:
@@ -225,7 +225,7 @@ def _solve_each(
         first = select((costs[0] <= costs[1]) | (max_steps == 0), given, first)
     sound &= jnp.isfinite(first.value)
     memory = problem.regularizer.blank_memory(origin)
-    start = first, memory if loss.smooth else Multipliers.blank(origin, memory)
+    start = first, memory if loss.smooth else Multiplier.blank(origin, memory)
     if lams.ndim == 0:
         return solve_one(start, lams)[1]
     order = jnp.argsort(-lams)

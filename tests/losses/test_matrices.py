@@ -65,6 +65,19 @@ def test_your_own_hinge_finds_the_hinge_minimum():
     assert fit.objective == pytest.approx(least, abs=1e-6)
 
 
+def test_your_own_ramp_settles_although_it_starts_on_a_kink():
+    own, ramp = (losses.MaxMargin(SIGNS, f) for f in (lambda t: jnp.clip(1 - t, 0, 1), "ramp"))
+    top = float(jc.lambda_max(own, reg.Group()))
+    assert top == pytest.approx(np.sqrt(np.sum(MISSING == 0, axis=1).max()) / np.sum(MISSING == 0))
+    fit = jc.solve(own, reg.Group(), 0.06)
+    assert fit.status == jc.Status.STATIONARY
+    assert own(fit.params) == pytest.approx(float(ramp(fit.params)))
+    # Row by row there is no conflict of signs, so the hinge's minimum is the ramp's.
+    assert fit.objective == pytest.approx(
+        MODELS["hinge"].minimum(PENALTIES["rows"][1], 0.06), abs=1e-6
+    )
+
+
 def test_your_own_smooth_margin_is_stationary():
     loss = losses.MaxMargin(SIGNS, lambda t: jax.nn.sigmoid(-t))
     fit = jc.solve(loss, reg.Tikhonov(), 1e-3)

@@ -142,6 +142,7 @@ def test_a_file_of_format_1_opens():
         (2, 2, 20),
         "alphas",
     )
+    assert saved.deviations_exact.tolist() == [True, True]
     assert saved.check().ok
 
 
