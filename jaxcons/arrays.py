@@ -41,7 +41,9 @@ def as_numeric(values: Any, name: str) -> Numeric:
         try:
             array = np.asarray(values)
             if array.dtype.kind not in "biufcmM":
-                array = np.asarray(values, dtype=float)
+                # pandas marks a missing entry by its own NA, which is no float.
+                known = np.where(values.isna(), np.nan, array) if hasattr(values, "isna") else array
+                array = known.astype(float)
         except (TypeError, ValueError) as error:
             kind = type(values).__name__
             raise ValueError(
@@ -53,7 +55,9 @@ def as_numeric(values: Any, name: str) -> Numeric:
 
 
 def as_matrix(values: Any, name: str, axes: str) -> Numeric:
-    """`as_numeric`, for data that must be a matrix with these axes. It is read on the host."""
+    """`as_numeric`, for data that must be a matrix with these axes. A masked entry is NaN."""
+    if np.ma.is_masked(values):
+        values = np.ma.filled(values * 1.0, np.nan)
     array = on_host(as_numeric(values, name))
     if array.ndim != 2 or array.size == 0:
         raise ValueError(f"{name} must have shape {axes}, not {array.shape}")

@@ -17,9 +17,10 @@ from jax import Array, lax
 from jaxcons.arrays import machine_eps
 from jaxcons.families import Bernoulli
 from jaxcons.pytree import Node, static
+from jaxcons.requirements import Requirement, enforce
 from jaxcons.roots import bracket
 
-_REACH, _COARSE, _FINE = 30.0, 2**12, 2**15  # The grids on which a user's f is examined.
+_REACH, _COARSE, _FINE = 15.0, 2**12, 2**15  # The grids on which a user's f is examined.
 
 
 class Sides(NamedTuple):
@@ -174,14 +175,17 @@ class OwnMargin(Margin):
     function: Callable[[Array], Array] = static()
 
     def __post_init__(self) -> None:
-        _examine(self.function)
+        steepest = _examine(self.function).steepest
+        if (bound := self.lipschitz) is not None:
+            must = f"be at least the margin's slope, which reaches {steepest:.6g}"
+            enforce(Requirement("lipschitz", must, bound, bound >= steepest * (1 - 1e-5)))
 
     def __call__(self, t: Array) -> Array:
         return jnp.asarray(self.function(t), t.dtype)
 
     @property
     def smooth(self) -> bool:
-        return _examine(self.function)[0]
+        return _examine(self.function).smooth
 
     @property
     def odd_slope(self) -> Any:
@@ -193,7 +197,7 @@ class OwnMargin(Margin):
         return jnp.where(eta == 0, (sides.up - sides.down) * ahead, super().slope(eta, sides))
 
     def stiffness(self, curvature: Array) -> Array:
-        return jnp.full_like(curvature, _examine(self.function)[1])
+        return jnp.full_like(curvature, _examine(self.function).first_slope)
 
     def prox(self, v: Array, step: Array, sides: Sides, near: Array) -> Landing:
         # A convex cost has its prox short of a gradient step. Another gets at most that step.
@@ -213,24 +217,34 @@ class OwnMargin(Margin):
 MARGINS = {"hinge": Hinge(), "logistic": Logistic(), "ramp": Ramp()}
 
 
+class _Shape(NamedTuple):
+    smooth: bool  #: No upward kink was seen.
+    steepest: float
+    first_slope: float  #: The steepest near the origin.
+
+
 @lru_cache
-def _examine(function: Callable[[Array], Array]) -> tuple[bool, float]:
-    """Whether f has no upward kink, and its steepest slope near the origin."""
-    slopes = []
-    for count in (_COARSE, _FINE):
-        with jax.ensure_compile_time_eval():
-            t = jnp.linspace(-_REACH, _REACH, count)
-            values = np.asarray(function(t))
-            if values.shape != t.shape:
-                raise ValueError("margin must act on an array entry by entry")
-            slopes.append(np.asarray(jax.grad(lambda t: jnp.sum(function(t)))(t)))
-        if not (sound := np.isfinite(values) & np.isfinite(slopes[-1])).all():
-            raise ValueError(
-                f"margin must be finite and Lipschitz, but is not at {t[sound.argmin()]:.3g}"
-            )
-    # Across a kink the slope's rise stays the same on a finer grid, and elsewhere it shrinks.
-    coarse, fine = (np.diff(s[len(s) // 4 : -len(s) // 4]).max() for s in slopes)
-    steepest = np.abs(slopes[0][np.abs(np.linspace(-_REACH, _REACH, _COARSE)) < 2]).max()
-    if steepest == 0:
+def _examine(function: Callable[[Array], Array]) -> _Shape:
+    coarse, fine = (_slopes(function, np.linspace(-_REACH, _REACH, n)) for n in (_COARSE, _FINE))
+    first_slope = np.abs(_slopes(function, np.linspace(-2, 2, _COARSE))).max()
+    if first_slope == 0:
         raise ValueError("margin must have a slope between -2 and 2, or no step can leave θ = 0")
-    return bool(fine <= max(coarse / 2, 1e-5 * steepest)), float(steepest)
+    # Across a kink the slope's rise stays the same on a finer grid, and elsewhere it shrinks.
+    smooth = np.diff(fine).max() <= max(np.diff(coarse).max() / 2, 1e-5 * first_slope)
+    return _Shape(bool(smooth), float(np.abs(fine).max()), float(first_slope))
+
+
+def _slopes(function: Callable[[Array], Array], grid: np.ndarray) -> np.ndarray:
+    with jax.ensure_compile_time_eval():
+        t = jnp.asarray(grid)
+        try:
+            values, slopes = map(np.asarray, jax.jvp(function, (t,), (jnp.ones_like(t),)))
+        except jax.errors.JAXTypeError as error:
+            raise ValueError("margin must be written with jax.numpy, and with no `if`") from error
+    if values.shape != grid.shape:
+        raise ValueError("margin must act on an array entry by entry")
+    if not (sound := np.isfinite(values) & np.isfinite(slopes)).all():
+        raise ValueError(
+            f"margin must be finite and Lipschitz, but is not at {grid[sound.argmin()]:.3g}"
+        )
+    return slopes

@@ -8,11 +8,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcons.arrays import as_matrix, float_dtype, inner, machine_eps, matmul, ratio, to_device
+from jaxcons.arrays import (
+    as_matrix,
+    float_dtype,
+    inner,
+    machine_eps,
+    matmul,
+    ratio,
+    to_device,
+    varying_like,
+)
 from jaxcons.families import Family, Gaussian
 from jaxcons.hessians import Hessian
 from jaxcons.losses.base import Loss, Point, Scale
 from jaxcons.losses.glm import GLM
+from jaxcons.losses.likelihood import deviance_unit
 from jaxcons.noise import Bounded, Noise, SubGaussian
 from jaxcons.pytree import static
 from jaxcons.requirements import (
@@ -26,6 +36,7 @@ from jaxcons.requirements import (
 
 _CANDIDATES_PER_SEED = 4
 _EMPTY_WEIGHT = 1e-6
+_FIRST_STEP = 1e-3
 _PROBES = np.array([-3, -1, -0.3, -0.01, 0.01, 0.3, 1, 3])
 
 
@@ -40,7 +51,7 @@ class Clustering(Loss):
         family: gives A; `Gaussian()` by default.
         max_clusters: the rows of θ.
         starts: how many k-means++ starts a fit tries, beside its own. It then tries to do
-            without each cluster in turn. With 0 it does neither.
+            without each cluster in turn, and to add as many. With 0 it does none of this.
         seed: fixes the starts.
         weights: non-negative sample weights, `(n,)`; only their ratios matter.
 
@@ -87,7 +98,8 @@ class Clustering(Loss):
         )
 
     def __call__(self, params: Any, intercept: Any = None) -> Array:
-        return self._excess(self.as_params(params)) + self._constant()
+        params = self.as_params(params)
+        return self._mean(self.family.loss(params[self._labels(params)], self.X))
 
     def labels(self, params: Any, X: Any = None) -> Array:
         """The cluster of each sample, or of each row of a new X. Rows of zeros count as one."""
@@ -96,7 +108,7 @@ class Clustering(Loss):
             if X.shape[1] != self.X.shape[1]:
                 raise ValueError(f"X must have {self.X.shape[1]} columns, not {X.shape[1]}")
             enforce(*self.family.conditions(X, "X"))
-        return jnp.argmin(self._costs(self.as_params(params), X), axis=1)
+        return self._labels(self.as_params(params), X)
 
     def start(self) -> Array:
         return jnp.zeros((self.max_clusters, self.X.shape[1]), self.X.dtype)
@@ -106,12 +118,16 @@ class Clustering(Loss):
         yield nonnegative("weights", self.weights)
 
     def evaluate(self, params: Array) -> Point:
-        value, gradient = jax.value_and_grad(self._excess)(params)
-        rounding = 4 * machine_eps(value) * jnp.abs(value)
+        labels = self._labels(params)
+        own = params[labels]
+        slopes = self.family.residual(own, self.X)
+        value = self._mean(self.family.fenchel_young(own, self.X, 0.0))
+        rounding = 4 * machine_eps(value) * (value + self._mean(jnp.abs(slopes * own)))
+        gradient = matmul(self._members(labels), slopes)
         return Point(params, jnp.zeros_like(value), value, rounding, gradient)
 
     def value_at(self, point: Point) -> Array:
-        return point.value + self._constant()
+        return self(point.params)
 
     def hessian(self, point: Point) -> Hessian:
         held = self.majorant(point.params)
@@ -120,10 +136,9 @@ class Clustering(Loss):
     def null_deviance(self, null: Point) -> Array:
         # That of a single cluster, so that the mean of the data does not matter.
         single = jnp.broadcast_to(self._link(self._center()), self.X.shape)
-        deviance = inner(self.weights, self._each(self.family.fenchel_young(single, self.X, 0.0)))
-        return jnp.where(
-            deviance > machine_eps(deviance) * jnp.abs(null.value), deviance, 1 + null.value
-        )
+        deviance = self._mean(self.family.fenchel_young(single, self.X, 0.0))
+        size = self._mean(self.family.curvature(single, self.X) * single**2)
+        return deviance_unit(deviance, size, roundings=16)
 
     def pull(self, params: Array) -> Array:
         """Entry by entry, the most that any set of samples can pull on a cluster at zero."""
@@ -139,7 +154,7 @@ class Clustering(Loss):
 
     def majorant(self, params: Array) -> Loss:
         """The loss with each sample held in its cluster: a regression of the clusters' means."""
-        sizes, means = self._means(jnp.argmin(self._costs(params), axis=1))
+        sizes, means = self._means(self._labels(params))
         # An empty cluster is tied so lightly to where it is that the penalty can take it away.
         means = jnp.where(sizes > 0, means, self.family.mean(params))
         means = self._inside(means, 64 * machine_eps(means))
@@ -150,16 +165,31 @@ class Clustering(Loss):
 
     @property
     def attempts(self) -> int:
-        return self.starts and self.starts + self.max_clusters
+        return self.starts and 2 * self.starts + self.max_clusters
 
     def attempt(self, index: Array, best: Array) -> Array:
-        labels = lax.cond(
-            index < self.starts,
-            lambda: self._seeded_labels(jax.random.fold_in(jax.random.key(self.seed), index)),
-            lambda: self._labels_without(index - self.starts, best),
+        key = jax.random.fold_in(jax.random.key(self.seed), index)
+
+        def centers(labels: Array) -> Array:
+            sizes, means = self._means(labels)
+            return varying_like(jnp.where(sizes > 0, self._link(means), 0), best)
+
+        def with_one_more() -> Array:
+            # A short step from zero towards a sample takes those on its side of the origin.
+            toward = -self.family.residual(
+                0 * best[:1], jax.random.choice(key, self.X, (1,), p=self.weights)
+            )
+            row = jnp.argmin(best.any(axis=1))
+            return best.at[row].add(jnp.where(best[row].any(), 0, _FIRST_STEP * toward[0]))
+
+        return lax.switch(
+            jnp.int32(index >= self.starts) + (index >= self.starts + self.max_clusters),
+            [
+                lambda: centers(self._seeded_labels(key)),
+                lambda: centers(self._labels_without(index - self.starts, best)),
+                with_one_more,
+            ],
         )
-        sizes, means = self._means(labels)
-        return jnp.where(sizes > 0, self._link(means), 0)
 
     @property
     def linear_deviation(self) -> bool:
@@ -212,16 +242,15 @@ class Clustering(Loss):
         X = self.X if X is None else jnp.asarray(X, self.X.dtype)
         return at_center + matmul(X - center[0], slopes.T)
 
-    def _excess(self, params: Array) -> Array:
-        return inner(self.weights, self._costs(params).min(axis=1))
+    def _labels(self, params: Array, X: Any = None) -> Array:
+        return jnp.argmin(self._costs(params, X), axis=1)
 
-    def _constant(self) -> Array:
-        center = self._center()
-        zero = jnp.zeros_like(center)
-        return (
-            self.family.loss(zero, center).sum()
-            - self.family.fenchel_young(zero, center, 0.0).sum()
-        )
+    def _members(self, labels: Array) -> Array:
+        """For each cluster, the weights of its samples."""
+        return (labels == jnp.arange(self.max_clusters)[:, None]) * self.weights
+
+    def _mean(self, costs: Array) -> Array:
+        return inner(self.weights, self._each(costs))
 
     def _center(self) -> Array:
         return jnp.clip(matmul(self.weights, self.X), *self.family.support)[None]
@@ -232,7 +261,7 @@ class Clustering(Loss):
 
     def _means(self, labels: Array) -> tuple[Array, Array]:
         """Each cluster's weight, as a column, and its mean."""
-        members = (labels == jnp.arange(self.max_clusters)[:, None]) * self.weights
+        members = self._members(labels)
         sizes = members.sum(axis=1, keepdims=True)
         return sizes, jnp.clip(ratio(matmul(members, self.X), sizes), *self.family.support)
 

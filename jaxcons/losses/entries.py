@@ -119,6 +119,29 @@ class Offsets(Node):
             varying_like(start, level),
         )[0]
 
+    @jax.jit
+    def pinned(self, may_fall: Array, may_rise: Array) -> Array:
+        """All True, unless the offsets can move some entries, each only in a way that it may.
+
+        An entry that may not fall is an arc from its row to its column, and one that may not rise
+        an arc back. No such move exists if each connected part is strongly connected.
+        """
+        rows, columns = self.lines
+
+        def least_ancestors(forward: Array, back: Array) -> Array:
+            def spread(state: tuple[Array, Array]) -> tuple[Array, Array]:
+                least = state[0]
+                passed = least.at[columns].min(jnp.where(forward, least[rows], len(least)))
+                passed = passed.at[rows].min(jnp.where(back, passed[columns], len(least)))
+                return passed, jnp.any(passed != least)
+
+            first = varying_like((jnp.arange(sum(self.shape)), jnp.array(True)), forward)
+            least = lax.while_loop(lambda state: state[1], spread, first)[0]
+            return least[rows] == least[columns]
+
+        both_ways = least_ancestors(~may_fall, ~may_rise) & least_ancestors(~may_rise, ~may_fall)
+        return both_ways | (may_fall & may_rise)
+
     def normalized(self, offsets: Array, weights: Array) -> Array:
         """The same fit, with a line that has no data at the mean of its kind.
 

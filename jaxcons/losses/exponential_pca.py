@@ -186,3 +186,12 @@ class ExponentialPCA(Entrywise):
             must = "take more than one value, or its offset is infinite"
             for name, holds in zip(("row", "column"), jnp.split(varies, [rows]), strict=True):
                 yield Requirement(name, must, np.full(holds.shape, f"always {edge:g}"), holds)
+        if len(self.offsets.lines) == 2 and np.isfinite(self.family.support).any():
+            ends = ((self.y == edge) | (self.weights == 0) for edge in self.family.support)
+            must = "have no block that row and column offsets fit only by being infinite"
+            yield Requirement(
+                "Y",
+                must,
+                self.entries.put(self.y),
+                self.entries.put(self.offsets.pinned(*ends), True),
+            )

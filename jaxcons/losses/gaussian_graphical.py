@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -21,7 +22,7 @@ from jaxcons.arrays import (
 from jaxcons.hessians import Hessian
 from jaxcons.losses.base import Domain, Duality, DualPoint, Loss, NoiseMap, Point
 from jaxcons.pytree import Node, static
-from jaxcons.requirements import Requirement, as_count, enforce, finite, symmetric
+from jaxcons.requirements import Requirement, as_count, enforce, finite, satisfied, symmetric
 
 
 class GaussianGraphical(Loss):
@@ -73,15 +74,14 @@ class GaussianGraphical(Loss):
         S = as_matrix(S, "S", "(variables, variables)")
         if S.shape[0] != S.shape[1]:
             raise ValueError(f"S must be square, not of shape {S.shape}")
-        enforce(finite("S", S))
         dtype, S = float_dtype(S), S.astype(float)
-        enforce(symmetric("S", S, abs(S.diagonal()[:, None] * S.diagonal()) ** 0.5))
-        if not is_traced(S):
-            spread = np.sqrt(np.where(S.diagonal() == 0, 1, np.abs(S.diagonal())))
-            values = np.linalg.eigvalsh(S / spread / spread[:, None])
-            least, floor = values[0], -10 * np.finfo(dtype).eps ** 0.75 * abs(values[-1])
-            name = "the least eigenvalue of S, as a correlation matrix,"
-            enforce(Requirement(name, "not be negative", least, least >= floor))
+        enforce(finite("S", S))
+        requirements = (
+            symmetric("S", S, abs(S.diagonal()[:, None] * S.diagonal()) ** 0.5),
+            Requirement("S", "be positive semidefinite", "not", _is_semidefinite(S.astype(dtype))),
+        )
+        enforce(*requirements)
+        S = jnp.where(satisfied(requirements), S, jnp.nan) if is_traced(S) else S
         loss = object.__new__(cls)
         loss._hold(S, dtype, as_count(n, "n", 1), penalize_diagonal, assume_centered)
         return loss
@@ -234,6 +234,17 @@ class _Duality(Duality, Node):
         trace, lower = jnp.trace(product), jnp.linalg.cholesky(product - blur * identity)
         far = trace - len(W) - _log_det(lower) + len(W) * blur
         return jnp.fmin(jnp.where(distance < 1, near, jnp.inf), far)
+
+
+@jax.jit
+def _is_semidefinite(S: Array) -> Array:
+    """To within the rounding of a covariance of many samples."""
+    spread = root(jnp.where(jnp.diagonal(S) == 0, 1, jnp.abs(jnp.diagonal(S))))
+    correlation = S / spread / spread[:, None]
+    slack = 10 * machine_eps(S) ** 0.75 * (1 + jnp.linalg.norm(correlation))
+    return jnp.isfinite(
+        jnp.linalg.cholesky(correlation + slack * jnp.eye(len(S), dtype=S.dtype))
+    ).all()
 
 
 def _least_eigenvalue(matrix: Array) -> Array:

@@ -29,7 +29,8 @@ class Ising(Composed):
             of its own, and counts in the others' as its column's mean.
         method: `"exact"` is the mean of `−log P(x)`, for up to 16 nodes. `"pseudo"` is the mean
             of `−Σᵢ log P(xᵢ | the rest)`, which counts each edge twice, so that λ must be about
-            twice as large. `"auto"` is exact for complete data on up to 12 nodes.
+            twice as large. `"auto"` is exact for complete data on up to 12 nodes; it
+            cannot see the NaN in traced data.
         penalize_diagonal: whether the regularizer sees the fields θᵢᵢ.
         weights: non-negative sample weights, `(n,)`; only their ratios matter.
 

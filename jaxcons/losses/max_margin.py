@@ -12,7 +12,7 @@ from jaxcons.losses.entrywise import Entrywise, Terms, observed_entries
 from jaxcons.margins import MARGINS, Margin, OwnMargin, Sides
 from jaxcons.noise import Noise
 from jaxcons.pytree import differ
-from jaxcons.requirements import Requirement, enforce, positive, signs
+from jaxcons.requirements import Requirement, enforce, signs
 
 
 class MaxMargin(Entrywise):
@@ -44,9 +44,9 @@ class MaxMargin(Entrywise):
     ) -> None:
         if not callable(margin) and not (isinstance(margin, str) and margin in MARGINS):
             raise ValueError(f"margin must be one of {list(MARGINS)} or a function, not {margin!r}")
-        if lipschitz is not None:
-            lipschitz = as_scalar(lipschitz, "lipschitz")
-            enforce(positive("lipschitz", lipschitz))
+        if lipschitz is not None and not callable(margin):
+            raise ValueError(f"lipschitz is for a margin of your own, not for {margin!r}")
+        lipschitz = None if lipschitz is None else as_scalar(lipschitz, "lipschitz")
         Y = as_matrix(Y, "Y", "(rows, columns)")
         enforce(signs("Y", Y))
         entries, weights = observed_entries(Y, weights, float_dtype(Y))

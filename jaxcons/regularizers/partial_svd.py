@@ -63,7 +63,7 @@ def trace_norm(matrix: Array, in_full: Callable[[Array], Array]) -> Array:
         total = in_full(core) + min(matrix.shape) ** 0.5 * rest
         return jnp.where(rest > 64 * machine_eps(rest) * jnp.linalg.norm(core), jnp.inf, total)
 
-    total = jnp.full((), jnp.inf, matrix.dtype)
+    total = varying_like(jnp.full((), jnp.inf, matrix.dtype), matrix)
     for width in widths(matrix.shape)[::-2][::-1]:
         total = when(total == jnp.inf, partial(sketch, width), total)
     return when(total == jnp.inf, partial(in_full, matrix), total)

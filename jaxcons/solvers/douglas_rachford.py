@@ -69,7 +69,7 @@ def douglas_rachford(
         model = model._replace(null_deviance=problem.null_deviance)
         look = request._replace(max_steps=jnp.zeros_like(max_steps), valid=valid & state.going)
         seen = measure(model, envelope.evaluate(params), memory.prox_memory, look)
-        point = loss.evaluate(params)
+        point = varying_like(loss.evaluate(params), valid)
         below = jnp.abs(loss.value_at(point) - envelope.value_at(seen.point))
         gap = seen.gap + below + 4 * machine_eps(below) * problem.null_deviance
 

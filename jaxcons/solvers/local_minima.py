@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcons.arrays import varying_like
+from jaxcons.arrays import machine_eps, varying_like
 from jaxcons.control import select
 from jaxcons.losses.base import Point
 from jaxcons.regularizers import Regularizer
@@ -30,13 +30,13 @@ def descend_majorants(
         )
         end = method(model, majorant.evaluate(before.point.params), before.memory, rest)
         after = end._replace(
-            point=problem.loss.evaluate(end.point.params),
+            point=varying_like(problem.loss.evaluate(end.point.params), request.valid),
             gap=before.gap,
             status=jnp.maximum(end.status, Status.STATIONARY.value),
             steps=before.steps + end.steps,
         )
         fall = problem.objective(before.point, rest.lam) - problem.objective(after.point, rest.lam)
-        falling = fall > request.tol * problem.null_deviance
+        falling = fall > _negligible(problem, after.point, request)
         return after, falling & (after.status != Status.MAX_STEPS) & request.valid
 
     first = unstarted(start, memory, request.valid), jnp.array(True)
@@ -62,9 +62,15 @@ def best_of_attempts(
         point = loss.evaluate(jnp.where(index == 0, start.params, offered))
         rest = request._replace(max_steps=request.max_steps - best.steps)
         end = method(problem, point, memory, rest)
-        better = objective(end) < objective(best) - request.tol * problem.null_deviance
+        better = objective(end) < objective(best) - _negligible(problem, end.point, request)
         chosen = select((index == 0) | (better & (rest.max_steps > 0)), end, best)
         return chosen._replace(steps=best.steps + end.steps)
 
     first = varying_like(unstarted(start, memory, request.valid), request.valid)
     return lax.fori_loop(0, loss.attempts + 1, advance, first)
+
+
+def _negligible(problem: Problem, point: Point, request: Request) -> Array:
+    """A fall not worth having. An outlier inflates the null deviance, but not a fit's."""
+    rounding = point.rounding + 4 * machine_eps(point.value) * problem.objective(point, request.lam)
+    return request.tol * jnp.minimum(problem.null_deviance, point.value) + rounding

@@ -19,12 +19,15 @@ def lambda_max(loss: Loss, regularizer: Regularizer) -> Array:
     """The least λ at which every penalized coefficient is zero; infinite for ridge.
 
     For a norm it is `‖∇L_n(θ₀)‖_*`, where θ₀ fits the intercept and any unpenalized coordinates.
-    For total variation it is the least λ at which all connected coefficients are equal.
+    For total variation it is the least λ at which all connected coefficients are equal. For
+    `Clustering` it is an upper bound.
 
     >>> float(jc.lambda_max(losses.GLM([[1.0, 0.0], [0.0, 1.0]], [3.0, 0.5]), reg.L1()))
     1.5
     """
     check_pair(loss, regularizer)
+    if Domain.SIMPLEX in loss.domain:
+        raise ValueError("θ is a distribution, which no λ makes zero, so there is no lambda_max")
     origin = _origin(loss)
     given, regularizer = regularizer, _on_edges(regularizer, loss)
     free = regularizer.free(origin)

@@ -206,7 +206,7 @@ def _solve_each(
 
     def solve_one(start: tuple[Point, Any], lam: Array) -> tuple[tuple[Point, Any], Solution]:
         valid = sound & nonnegative("lam", lam).holds
-        hopeless = valid & _lacks_minimum(loss, regularizer, lam)
+        hopeless = _lacks_minimum(loss, regularizer, valid & (lam == 0))
         end = method(problem, *start, Request(lam, tol, jnp.where(hopeless, 0, max_steps), valid))
         end = end._replace(status=jnp.where(hopeless, Status.NO_MINIMUM.value, end.status))
         params, intercept = (jnp.where(valid, x, jnp.nan) for x in end.point[:2])
@@ -233,10 +233,10 @@ def _solve_each(
     return jax.tree.map(lambda field: field[jnp.argsort(order)], path)
 
 
-def _lacks_minimum(loss: Loss, regularizer: Regularizer, lam: Array) -> Array | bool:
+def _lacks_minimum(loss: Loss, regularizer: Regularizer, unpenalized: Array) -> Array | bool:
     if regularizer.constrained or jax.eval_shape(loss.lacks_minimum) is None:
         return False
-    return when(lam == 0, lambda: jnp.asarray(loss.lacks_minimum()), jnp.array(False))
+    return when(unpenalized, lambda: jnp.asarray(loss.lacks_minimum()), jnp.array(False))
 
 
 @_solve_each.defjvp

@@ -40,6 +40,20 @@ def test_the_penalty_removes_the_clusters_that_are_not_needed():
     assert not jc.solve(loss, reg.Group(), float(jc.lambda_max(loss, reg.Group()))).params.any()
 
 
+@pytest.mark.parametrize(("shift", "outlier"), [(2e4, 2e4 + 30), (0, 9999)])
+def test_float32_finds_the_clusters_despite_a_large_mean_or_an_outlier(shift, outlier):
+    loss = losses.Clustering(np.float32(np.r_[X + shift, [[outlier] * 3]]), max_clusters=4)
+    fit = jc.solve(loss, reg.Group(), 0.0)
+    assert adjusted_rand_score(np.r_[LABELS, 3], loss.labels(fit.params)) == 1
+
+
+def test_zero_is_left_while_half_of_the_space_can_pay_for_a_cluster():
+    loss = losses.Clustering(X, max_clusters=6)
+    directions = CENTERS / np.linalg.norm(CENTERS, axis=1, keepdims=True)
+    gain = np.maximum(X @ directions.T, 0).mean(axis=0).max()
+    assert jc.solve(loss, reg.Group(), 0.98 * gain).objective < 0
+
+
 def test_the_seed_fixes_the_fit():
     first, again, other = (
         jc.solve(losses.Clustering(X, max_clusters=6, seed=seed), reg.Group(), 0.0).params

@@ -74,6 +74,11 @@ def test_a_bad_lane_leaves_the_others_alone():
     np.testing.assert_allclose(fits.params[0], expected, atol=1e-7)
 
 
+def test_a_traced_covariance_that_is_none_is_flagged():
+    for S in ([[1, 0.5], [0.2, 1]], [[1.0, 2], [2, 1]]):
+        assert np.isnan(jax.jit(loss_of)(np.array(S)).covariance).all()
+
+
 def test_pseudo_likelihood_recovers_a_ring_that_gibbs_sampled():
     ring = 0.4 * (np.roll(np.eye(30), 1, 0) + np.roll(np.eye(30), -1, 0))
     samples = np.asarray(populations.Ising(ring, sweeps=30).sample(jax.random.key(0), 3000))
@@ -101,7 +106,7 @@ def changed(array, index, value):
         (lambda: losses.GaussianGraphical(changed(SAMPLES, (..., 4), 0.1)), "column[4] is 0"),
         (lambda: losses.GaussianGraphical(SAMPLES[0]), "(samples, variables)"),
         (lambda: loss_of([[1, 0.5], [0.2, 1]]), "symmetric, but S[0, 1]"),
-        (lambda: loss_of([[1, 2], [2, 1]]), "least eigenvalue"),
+        (lambda: loss_of([[1, 2], [2, 1]]), "positive semidefinite"),
         (lambda: losses.Ising(SPINS > 0), "1 or -1"),
         (lambda: losses.Ising(changed(SPINS, (5, 1), 0)), "samples[5, 1] is 0"),
         (lambda: losses.Ising(changed(SPINS, (..., 2), 1)), "column[2] is 1"),

@@ -5,6 +5,7 @@ import re
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxcons as jc
@@ -15,6 +16,7 @@ from tests.losses.pairs import MISSING, MODELS, PENALTIES, SCORES
 pytestmark = pytest.mark.usefixtures("quick_compile")
 
 SIGNS = np.sign(SCORES) + MISSING
+BLOCK_OF_ZEROS = [[2, 3, 0, 0], [1, 4, 0, 0], [np.nan, np.nan, 3, 1], [np.nan, np.nan, 2, 2]]
 
 
 def test_a_large_fit_matches_full_svds_at_every_rank():
@@ -50,6 +52,13 @@ def test_completion_with_offsets_predicts_unseen_entries():
     # With no data on its row or its column, an entry gets the overall mean.
     assert base[0, 0] == pytest.approx(truth[seen].mean())
     assert np.std((filled - truth)[1:, 1:]) < np.std((base - truth)[1:, 1:]) / 3
+
+
+def test_missing_entries_may_be_masked_or_nullable():
+    Y = np.round(3 * SCORES) + MISSING
+    value = losses.ExponentialPCA(Y)(SCORES)
+    for held in (np.ma.masked_invalid(Y), pd.DataFrame(Y).convert_dtypes()):
+        assert losses.ExponentialPCA(held)(SCORES) == value
 
 
 def test_a_certain_entry_with_no_penalty_has_no_minimum():
@@ -110,6 +119,12 @@ def test_the_ramp_gives_up_on_flipped_signs():
         (lambda: losses.ExponentialPCA([[1.0]], intercept="both"), "'rows', 'columns'"),
         (lambda: losses.ExponentialPCA([[1.0]], families.Multinomial()), "one by one"),
         (lambda: losses.ExponentialPCA([[1.0]], intercept=True)([[0.0]]), "has offsets"),
+        (
+            lambda: losses.ExponentialPCA(BLOCK_OF_ZEROS, families.Poisson(), intercept=True),
+            "Y[0, 2] is 0",
+        ),
+        (lambda: losses.MaxMargin([[1]], lambda t: 3 * jnp.abs(t), lipschitz=1), "reaches 3"),
+        (lambda: losses.MaxMargin([[1]], lambda t: np.maximum(1 - t, 0)), "jax.numpy"),
         (lambda: losses.MaxMargin([[1, 0]]), "Y[0, 1] is 0"),
         (lambda: losses.MaxMargin([[1]], "squared"), "'hinge', 'logistic', 'ramp'"),
         (lambda: losses.MaxMargin([[1]], jnp.sqrt), "finite and Lipschitz"),
