@@ -26,7 +26,7 @@ from jaxcons.solvers.problem import Problem
 from jaxcons.solvers.proximal_gradient import proximal_gradient_step
 
 _TILES, _EXACT = 16, 3
-_OVERSHOOT = 1.3  # Successive over-relaxation.
+_OVERSHOOT = 1.4  # Successive over-relaxation, for as long as each sweep moves less than the last.
 _LEAST_REDUCTION = 0.01  # Before that, the rows disagree too much to make a definite Θ.
 
 
@@ -41,6 +41,7 @@ class _Sweeps(NamedTuple):
     last: _State
     first_change: Array
     care: Array  #: Each level cuts the rough sweeps' error tenfold, until they are exact.
+    overshoot: Array
     going: Array
 
 
@@ -69,30 +70,32 @@ def block_coordinate_step(
         before, care = sweeps.last, sweeps.care
         # Past about this many steps, solving each row exactly costs less.
         exact, patience = across_lanes(care >= _EXACT), 50 + 2 * d
-        roughly = partial(small_lassos.roughly, Effort(0.2 * 0.1**care, 2 * patience))
+        roughly = partial(small_lassos.roughly, Effort(0.3 * 0.1**care, 2 * patience))
         after = lax.cond(
             exact,
             lambda: _sweep(before, S, bounds, small_lassos.exactly, d, 1.0),
-            lambda: _sweep(before, S, bounds, roughly, _TILES, jnp.where(care == 0, _OVERSHOOT, 1)),
+            lambda: _sweep(before, S, bounds, roughly, _TILES, sweeps.overshoot),
         )
         share = _definite_share(before.dual, after.dual)
-        after, sound = (
-            after._replace(dual=after.dual + (1 - share) * (before.dual - after.dual)),
-            share > 0,
-        )
+        after = after._replace(dual=after.dual + (1 - share) * (before.dual - after.dual))
+        sound, slowing = share > 0, after.change < before.change
         care = jnp.where(after.steps - before.steps > patience, _EXACT, care + (share < 0.5))
         first = jnp.where(sweeps.first_change > 0, sweeps.first_change, after.change)
         # A nearly singular W cannot be rebuilt from Θ, so exact sweeps go on to their rounding.
-        at_rounding = (after.change >= before.change) & (after.change < eps**0.5)
-        done = jnp.where(exact, at_rounding, after.change <= reduction**2 * first)
+        at_rounding = ~slowing & (after.change < jnp.where(exact, eps**0.5, d * (100 * eps) ** 2))
+        done = at_rounding | (~exact & (after.change <= reduction**2 * first))
         done |= ~sound | (after.change <= d * (4 * eps) ** 2)
         going = (~done | (~exact & (care > sweeps.care))) & (after.steps < effort.max_steps)
-        return _Sweeps(select(sound, after, before._replace(steps=after.steps)), first, care, going)
+        last = select(sound, after, before._replace(steps=after.steps))
+        overshoot = jnp.where(slowing & (care == 0), _OVERSHOOT, jnp.ones_like(care))
+        return _Sweeps(last, first, care, overshoot, going)
 
     dual = _dual_start(S, bounds, params, -point.gradient / units)
     slopes = jnp.where(diagonal, 0, -params / jnp.diagonal(params)[:, None])
     zero = jnp.zeros_like(lam)
-    first = _Sweeps(_State(dual, slopes, zero + jnp.inf, zero), zero, zero, jnp.array(True))
+    first = _Sweeps(
+        _State(dual, slopes, zero + jnp.inf, zero), zero, zero, zero + 1, jnp.array(True)
+    )
     end = lax.while_loop(lambda sweeps: sweeps.going, advance, varying_like(first, dual)).last
 
     implied = (diagonal - end.slopes) / (1 - jnp.sum(end.dual * end.slopes, axis=1))[:, None]

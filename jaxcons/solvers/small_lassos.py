@@ -30,6 +30,7 @@ def roughly(
         ratio(jnp.sum(fitted * start, 1), jnp.sum(start**2, 1), 1).clip(min=1)[:, None],
         effort,
         curvature=Curvature.CONSTANT,
+        noise=len(start) * (4 * machine_eps(W)) ** 2,
     )
     return end.params, end.steps
 
