@@ -51,9 +51,10 @@ class Trace(Norm):
         if memory is not None:
             return partial_svd.shrink(v, step, memory, stride)
         # The Gram matrix is several times faster than an SVD, and squares its rounding.
-        error = machine_eps(v) * ratio(inner(v, v), step, jnp.inf)
-        rough = across_lanes(~((error**2 < stride / 100) & (stride < jnp.inf)))
-        return jax.lax.cond(rough, _shrink, _shrink_by_gram, v, step), None
+        eps, squares = machine_eps(v), inner(v, v)
+        allowed = jnp.maximum(jnp.where(stride < jnp.inf, stride / 100, 0), eps**1.7 * squares)
+        too_rough = ~((eps * ratio(squares, step, jnp.inf)) ** 2 < allowed)
+        return jax.lax.cond(across_lanes(too_rough), _shrink, _shrink_by_gram, v, step), None
 
     def l1_factor(self, params: Array) -> Array:
         return jnp.asarray(self._matrix(params).size ** 0.5, params.dtype)
