@@ -105,6 +105,7 @@ CASES = {name: Case(*pair) for name, pair in penalties(P).items()} | {
     "grid": Case(reg.TotalVariation(), variation, MATRIX),
     "graph": Case(GRAPH, on_graph),
     "kl": Case(reg.KL(PRIOR), divergence),
+    "gaussian kl": Case(reg.GaussianKL(), lambda t: cp.sum_squares(t) / 2),
     "polynomial": Case(reg.OfNorm(reg.L1(), reg.Polynomial(2)), lambda t: l1(t) ** 2 + 0.25),
     "insensitive": Case(reg.OfNorm(reg.L1(), reg.Insensitive(1)), lambda t: cp.maximum(l1(t), 1)),
     "logistic": Case(reg.OfNorm(reg.L2(), reg.Logistic()), lambda t: cp.logistic(cp.norm2(t))),

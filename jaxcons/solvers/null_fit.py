@@ -20,7 +20,7 @@ def lambda_max(loss: Loss, regularizer: Regularizer) -> Array:
 
     For a norm it is `‖∇L_n(θ₀)‖_*`, where θ₀ fits the intercept and any unpenalized coordinates.
     For total variation it is the least λ at which all connected coefficients are equal. For
-    `Clustering` it is an upper bound.
+    `Clustering` it is an upper bound, and only a guide if R leaves something free.
 
     >>> float(jc.lambda_max(losses.GLM([[1.0, 0.0], [0.0, 1.0]], [3.0, 0.5]), reg.L1()))
     1.5

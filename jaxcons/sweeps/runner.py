@@ -13,6 +13,7 @@ from jax import Array
 
 from jaxcons import theory
 from jaxcons.arrays import as_numeric, as_parameter, as_scalar, on_cpu
+from jaxcons.control import when
 from jaxcons.losses import Loss
 from jaxcons.noise import Noise
 from jaxcons.populations import Population
@@ -173,12 +174,16 @@ def _run_chunk(
 
     def fit(loss: Loss, alpha: Array, lam: Array) -> _Fits:
         solution = solve(loss, regularizer, lam, solver=solver, **solve_options)
+
+        def above_truth() -> Array:
+            ours, truth = (
+                loss.evaluate(x).value + regularizer.times(lam, x)
+                for x in (solution.params, theta_star)
+            )
+            return jnp.maximum(ours - truth, 0)
+
         # The theorems need only that the objective is within ξ of that at θ*.
-        ours, truth = (
-            loss.evaluate(x).value + regularizer.times(lam, x)
-            for x in (solution.params, theta_star)
-        )
-        gap = jnp.where(solution.gap < jnp.inf, solution.gap, jnp.maximum(ours - truth, 0))
+        gap = when(solution.gap == jnp.inf, above_truth, solution.gap)
         tau = theory.bounds(expected, regularizer, theta_star, eps, alpha, gap).error
         return _Fits(
             excess_loss=expected.evaluate(solution.params).value - least_loss,

@@ -51,10 +51,6 @@ def test_the_gaussian_posterior_minimizes_its_own_error_rate():
     assert losses.GaussianPosterior(X, np.sign(y))(fit.params) == loss(fit.params)
 
 
-def test_gaussian_kl_passes_the_harness():
-    jc.testing.check_regularizer(reg.GaussianKL())
-
-
 @pytest.mark.parametrize(
     ("build", "message"),
     [
