@@ -64,8 +64,12 @@ def sweep_curves(table: Table, delta: float, swept: str, exact: bool = True) -> 
             figure.legend(
                 handles=keys, loc="outside upper center", ncols=min(len(keys), 6), fontsize=10
             )
+        ns = table["n"][:, 0]
         for ax in axes:
             ax.set(xscale="log", xlabel="sample size $n$")
+            if ns[-1] < 100 * ns[0]:  # Matplotlib would label the minor ticks, which then collide.
+                ax.set_xticks(ns[[0, -1]], [f"{n:g}" for n in ns[[0, -1]]])
+                ax.tick_params(axis="x", which="minor", labelbottom=False)
             ax.grid(color="0.92", linewidth=0.6)
     return figure
 
