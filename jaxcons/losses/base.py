@@ -52,6 +52,10 @@ class DualPoint(NamedTuple):
     rounding: Array  #: The rounding error in each entry of `gradient`.
     blur: Array  #: The rounding error in each entry of Xθ.
 
+    def blur_effect(self, slope: Array, curvature: Array) -> Array:
+        """How far that error can move a Fenchel-Young term with this slope and curvature in Xθ."""
+        return self.blur * (jnp.abs(slope) + 2 * curvature * self.blur)
+
 
 class Duality(ABC):
     """The loss's half of a duality gap."""

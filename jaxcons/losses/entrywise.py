@@ -189,8 +189,7 @@ class _Duality(Duality, Node):
 
     def fenchel_young(self, point: Point, dual: DualPoint, shrink: Array | float) -> Array:
         loss, terms, u = self.loss, point.cache, shrink * dual.residual
-        # The term has slope `f′ − u` and curvature f″ in η, which is itself rounded.
-        rounding = dual.blur * (jnp.abs(terms.slope - u) + 2 * terms.curvature * dual.blur)
+        rounding = dual.blur_effect(terms.slope - u, terms.curvature)
         total = loss.mean(loss.fenchel_young(terms, u) + rounding)
         if loss.offsets is None:
             return total

@@ -92,10 +92,7 @@ class ExponentialPCA(Entrywise):
 
     def with_response(self, Y: Any) -> Self:
         """The same model for another matrix, at the same entries. `E Y` gives the expected loss."""
-        Y = as_matrix(Y, "Y", str(self.params_shape))
-        if Y.shape != self.params_shape:
-            raise ValueError(f"Y must have shape {self.params_shape}, not {Y.shape}")
-        y = jnp.asarray(self.entries.take(Y), self.y.dtype)
+        y = self.take(self.as_params(as_matrix(Y, "Y", str(self.params_shape)), "Y"))
         loss = self._replace(y=jnp.where(self.weights > 0, y, self.y))
         enforce(*loss.requirements())
         return loss

@@ -45,8 +45,7 @@ class GLMDuality(Duality, Node):
 
     def fenchel_young(self, point: Point, dual: DualPoint, shrink: Array | float) -> Array:
         loss, (eta, variance, residual), u = self.loss, point.cache, shrink * dual.residual
-        # The term has slope `residual − u` and curvature `variance` in η, which is itself rounded.
-        rounding = dual.blur * (jnp.abs(residual - u) + 2 * variance * dual.blur)
+        rounding = dual.blur_effect(residual - u, variance)
         return inner(
             loss.weights, loss.counted(loss.family.fenchel_young(eta, loss.y, u) + rounding)
         )

@@ -65,8 +65,7 @@ def douglas_rachford(
         params, memory = lax.fori_loop(0, steps, iterate, (before.point.params, before.memory))
 
         envelope = loss.envelope(memory.slope, memory.step * unit)
-        model = Problem.build(envelope, problem.regularizer)
-        model = model._replace(null_deviance=problem.null_deviance)
+        model = problem.with_model(envelope)
         look = request._replace(max_steps=jnp.zeros_like(max_steps), valid=valid & state.going)
         seen = measure(model, envelope.evaluate(params), memory.prox_memory, look)
         point = varying_like(loss.evaluate(params), valid)

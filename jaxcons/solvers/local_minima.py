@@ -23,8 +23,7 @@ def descend_majorants(
         before, going = state
         majorant = problem.loss.majorant(before.point.params)
         assert majorant is not None
-        model = Problem.build(majorant, problem.regularizer)
-        model = model._replace(null_deviance=problem.null_deviance)
+        model = problem.with_model(majorant)
         rest = request._replace(
             max_steps=request.max_steps - before.steps, valid=request.valid & going
         )

@@ -38,6 +38,10 @@ class Problem(Node):
         duality = None if term is None else loss.duality()
         return cls(loss, regularizer, null, deviance, model, hessian.diagonal(), duality)
 
+    def with_model(self, loss: Loss) -> "Problem":
+        """The problem for a stand-in of the loss, with `tol` in the same unit."""
+        return Problem.build(loss, self.regularizer)._replace(null_deviance=self.null_deviance)
+
     def objective(self, point: Point, lam: Array) -> Array:
         """`L_n + λR`, less a constant."""
         return point.value + self.regularizer.times(lam, point.params)
