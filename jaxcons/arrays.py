@@ -64,6 +64,12 @@ def as_matrix(values: Any, name: str, axes: str) -> Numeric:
     return array
 
 
+def column_names(values: Any) -> tuple[str, ...] | None:
+    """The names of a data frame's columns."""
+    columns = getattr(values, "columns", None)
+    return None if columns is None else tuple(map(str, columns))
+
+
 def as_parameter(values: Any, name: str) -> Numeric:
     """A continuous setting as a leaf. `1`, `1.0` and `np.float32(1)` compile alike."""
     array = on_host(as_numeric(values, name))

@@ -44,6 +44,8 @@ class Margin(Node, ABC):
     convex: ClassVar[bool] = False
     #: The least k with |f‴| ≤ k f″.
     concordance: ClassVar[float] = jnp.inf
+    #: The a and b in `f(−t) − f(t) = a t + b clip(t, −1, 1)`, if it has that form.
+    odd_parts: ClassVar[tuple[float, float] | None] = None
 
     @abstractmethod
     def __call__(self, t: Array) -> Array:
@@ -55,9 +57,14 @@ class Margin(Node, ABC):
         return False
 
     @property
-    @abstractmethod
     def odd_slope(self) -> Any:
         """`sup |f(t) − f(−t)| / |t|`, or a bound on it; None if unknown."""
+        return self.slope_in_paper if self.odd_parts is None else sum(self.odd_parts)
+
+    @property
+    def slope_in_paper(self) -> Any:
+        """Claim iv's bound on `odd_slope`: twice the Lipschitz constant of f."""
+        return 2.0
 
     def cost(self, eta: Array, sides: Sides) -> Array:
         return sides.up * self(eta) + sides.down * self(-eta)
@@ -95,13 +102,10 @@ class Hinge(Margin):
     """`f(t) = max(0, 1 − t)`."""
 
     convex = True
+    odd_parts = (1.0, 1.0)
 
     def __call__(self, t: Array) -> Array:
         return jnp.maximum(1 - t, 0)
-
-    @property
-    def odd_slope(self) -> float:
-        return 2.0
 
     def prox(self, v: Array, step: Array, sides: Sides, near: Array) -> Landing:
         # The slope is −up, then down − up between the kinks at ∓1, then down.
@@ -126,6 +130,7 @@ class Logistic(Margin):
 
     convex = True
     concordance = 1.0
+    odd_parts = (1.0, 0.0)
 
     def __call__(self, t: Array) -> Array:
         return jax.nn.softplus(-t)
@@ -133,10 +138,6 @@ class Logistic(Margin):
     @property
     def smooth(self) -> bool:
         return True
-
-    @property
-    def odd_slope(self) -> float:
-        return 1.0
 
     def slope(self, eta: Array, sides: Sides) -> Array:
         return Bernoulli().residual(eta, sides.up)
@@ -157,12 +158,10 @@ class Logistic(Margin):
 class Ramp(Margin):
     """`f(t) = min(1, max(0, 1 − t))`: the hinge, but a wrong sign costs no more than 1."""
 
+    odd_parts = (0.0, 1.0)
+
     def __call__(self, t: Array) -> Array:
         return jnp.where(t < 0, 1, Hinge()(t))
-
-    @property
-    def odd_slope(self) -> float:
-        return 1.0
 
     def majorant(self, eta: Array, sides: Sides) -> tuple[Margin, Sides]:
         return Hinge(), Sides(sides.up * (eta >= 0), sides.down * (eta <= 0))
@@ -188,7 +187,7 @@ class OwnMargin(Margin):
         return _examine(self.function).smooth
 
     @property
-    def odd_slope(self) -> Any:
+    def slope_in_paper(self) -> Any:
         return None if self.lipschitz is None else 2 * self.lipschitz
 
     def slope(self, eta: Array, sides: Sides) -> Array:

@@ -59,10 +59,20 @@ class Node:
         return node
 
     def __repr__(self) -> str:
+        fields = dataclasses.fields(self)  # type: ignore[arg-type]
         shown = (
-            f"{name}={_brief(value)}" for name, value in vars(self).items() if value is not None
+            f"{field.name}={_brief(value)}"
+            for field in fields
+            if (value := getattr(self, field.name)) is not None and value is not field.default
         )
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def leaves_by_name(node: Node) -> dict[str, Any]:
+    """The fields that are neither static nor None."""
+    fields = dataclasses.fields(node)  # type: ignore[arg-type]
+    values = {f.name: getattr(node, f.name) for f in fields if not f.metadata.get("static")}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def differ(first: Node, second: Node) -> bool:

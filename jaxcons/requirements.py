@@ -10,6 +10,10 @@ from jax import Array
 from jaxcons.arrays import Numeric, as_numeric, is_traced, on_host
 
 
+class NoGuarantee(ValueError):
+    """The input is valid, but the theory has no such bound for it. The message says why."""
+
+
 class Requirement(NamedTuple):
     """Reads "`name` must `must`", and `holds` says so for each entry of `values`."""
 

@@ -3,19 +3,21 @@
 import enum
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxcons.arrays import inner, machine_eps, ratio, varying_like
-from jaxcons.design import DenseDesign
-from jaxcons.hessians import Hessian, WeightedGram
+from jaxcons.arrays import inner, is_traced, machine_eps, ratio, varying_like
+from jaxcons.hessians import Hessian
 from jaxcons.losses.autodiff import AutodiffHessian
-from jaxcons.noise import Noise
+from jaxcons.noise import Bootstrap, Bounded, Gaussian, Noise
+from jaxcons.noise.maps import EntryMap, NoiseMap
 from jaxcons.pytree import Node
-from jaxcons.requirements import Requirement
+from jaxcons.requirements import NoGuarantee, Requirement
+from jaxcons.scales import Scale
 
 _FAR = 32  # Newton steps.
 
@@ -81,30 +83,6 @@ class Duality(ABC):
         return False
 
 
-class NoiseMap(NamedTuple):
-    """The matrix A in `∇L − ∇L_n = Aᵀ e`, as `Aᵢⱼ = weightsᵢ (Xᵢⱼ − centerⱼ)`."""
-
-    gram: WeightedGram  #: Holds X and the weights, and knows the center.
-    width: float  #: The length of an interval that holds every observation; may be infinite.
-
-    @classmethod
-    def of_sums(cls, weights: Array, width: float = jnp.inf) -> "NoiseMap":
-        """For a W each of whose entries is `Σᵢ weightsᵢ eᵢ`, with noise of its own."""
-        return cls(
-            WeightedGram(DenseDesign(jnp.ones_like(weights)[:, None]), weights, False), width
-        )
-
-
-class Scale(Protocol):
-    """The paper's c, as far as a loss needs to know it."""
-
-    posterior: ClassVar[str | None]
-
-    def __call__(self, params: Array) -> Array: ...
-    def dual(self, w: Array) -> Array: ...
-    def l1_factor(self, params: Array) -> Array: ...
-
-
 class Loss(Node, ABC):
     """The base of losses. A smooth convex loss needs only `__call__` and `start`.
 
@@ -126,6 +104,11 @@ class Loss(Node, ABC):
     has_cheap_hessian: ClassVar[bool] = False
     #: Whether the start says too little of the curvature to measure stationarity by.
     local_units: ClassVar[bool] = True
+    #: Whether `own_rate` holds on every draw, so that δ may be 0.
+    has_sure_rate: ClassVar[bool] = False
+    #: For each axis of θ, a data frame's labels or None. They are no part of the pytree, so new
+    #: names never recompile, and a loss that is passed into `jit` forgets them.
+    names: ClassVar[tuple[tuple[str, ...] | None, ...]] = ()
 
     @abstractmethod
     def __call__(self, params: Array, intercept: Array | None = None) -> Array:
@@ -162,6 +145,17 @@ class Loss(Node, ABC):
         if params.shape != start.shape:
             raise ValueError(f"{name} must have shape {start.shape}, not {params.shape}")
         return params
+
+    def standardized(self) -> tuple[Self, Array | None]:
+        """The loss of φ for variables of unit spread, and the factors in `θ = factors · φ`.
+
+        None for the factors means that there is nothing to standardize.
+        """
+        return self, None
+
+    def coefficients(self, params: Any) -> Array:
+        """θ in the units of the user's own variables."""
+        return jnp.asarray(params)
 
     def requirements(self) -> Iterator[Requirement]:
         """Conditions on the data. A solver flags a loss that was traced and breaks one."""
@@ -280,16 +274,43 @@ class Loss(Node, ABC):
         """A proved ε that does not come from `noise_map`; None to use that."""
         return None
 
+    def paper_rate(self, scale: Scale, noise: Noise | None, delta: Array) -> Array | None:
+        """The paper's ε, corrected where it is wrong; None to use `noise_map`."""
+        return self.own_rate(scale, noise, delta)
+
     def noise_map(self) -> NoiseMap:
         """How the noise enters the gradient; `rate` is built on it."""
-        raise ValueError(f"{type(self).__name__} declares no `noise_map`, so it has no rate")
+        raise NoGuarantee(f"{type(self).__name__} declares no `noise_map`, so it has no rate")
+
+    def default_noise(self) -> Noise:
+        """The noise model that the family and the data allow."""
+        source = self.noise_map()
+        if source.width < jnp.inf:
+            return Bounded(source.width)
+        if (observed := source.observed) is None:
+            raise NoGuarantee("the responses are unbounded, so say what their noise is")
+        if not source.normal:
+            return Bootstrap()  # Counts may be overdispersed.
+        if isinstance(source, EntryMap):
+            return Gaussian()
+        # Tasks may be correlated, and whole numbers are no draws of a Gaussian.
+        counts = not is_traced(observed) and bool((np.asarray(observed) % 1 == 0).all())
+        return Bootstrap() if observed.shape[1] > 1 or counts else Gaussian()
+
+    def residuals(self, params: Array) -> Array | None:
+        """`(samples, tasks)`: the responses less the means that θ gives them, if those differ."""
+        return None
 
     def deviation_gradient(self, expected: "Loss") -> Array:
         """The W with `L_n − L = −<W, θ>`, for a loss whose deviation is linear."""
         raise ValueError(f"{type(self).__name__} does not declare that `L_n − L` is linear")
 
-    def growth(self, theta_star: Array) -> tuple[Array, Array]:
-        """`(ν, D)` with `L(θ) − L(θ*) ≥ ν z² / (2 + D z)` at `z = ‖θ − θ*‖∞`.
+    def sharpness(self, theta_star: Array) -> Array | None:
+        """For a loss with kinks at θ*, an s with `L(θ) − L(θ*) ≥ s ‖θ − θ*‖∞`."""
+        return None
+
+    def growth(self, theta_star: Array, ord: float = jnp.inf) -> tuple[Array, Array]:
+        """`(ν, D)` with `L(θ) − L(θ*) ≥ ν z² / (2 + D z)` at `z = ‖θ − θ*‖`, for ord ∞ or 2.
 
         Asked of an expected loss. The default, ν = 0, is true of any and promises nothing.
         """

@@ -20,12 +20,13 @@ from jaxcons.arrays import (
 )
 from jaxcons.families import Family, Gaussian
 from jaxcons.hessians import Hessian
-from jaxcons.losses.base import Loss, Point, Scale
+from jaxcons.losses.base import Loss, Point
 from jaxcons.losses.glm import GLM
 from jaxcons.losses.likelihood import deviance_unit
 from jaxcons.noise import Bounded, Noise, SubGaussian
 from jaxcons.pytree import static
 from jaxcons.requirements import (
+    NoGuarantee,
     Requirement,
     as_count,
     enforce,
@@ -33,10 +34,15 @@ from jaxcons.requirements import (
     nonnegative,
     sample_weights,
 )
+from jaxcons.scales import Scale
 
 _CANDIDATES_PER_SEED = 4
 _EMPTY_WEIGHT = 1e-6
 _FIRST_STEP = 1e-3
+_NO_RATE = (
+    "clustering has a rate for a canonical link, with noise.Bounded or noise.SubGaussian for each "
+    "coordinate of the whole mixture. With heavier tails no rate is known to fall with n"
+)
 _PROBES = np.array([-3, -1, -0.3, -0.01, 0.01, 0.3, 1, 3])
 
 
@@ -195,15 +201,17 @@ class Clustering(Loss):
     def linear_deviation(self) -> bool:
         return False
 
+    def default_noise(self) -> Noise:
+        low, high = self.family.support
+        if high - low == np.inf:
+            raise NoGuarantee(_NO_RATE)
+        return Bounded(high - low)
+
     def own_rate(self, scale: Scale, noise: Noise | None, delta: Array) -> Array:
-        """The noise is each coordinate's, in the whole mixture."""
-        (q, p), n, (low, high) = self.params_shape, self.n, self.family.support
-        noise = Bounded(high - low) if noise is None and high - low < np.inf else noise
+        """In place of D.9, which is false. The noise is each coordinate's, in the mixture."""
+        (q, p), n, noise = self.params_shape, self.n, noise or self.default_noise()
         if not self.family.canonical or not isinstance(noise, Bounded | SubGaussian):
-            raise ValueError(
-                "clustering has a rate for a canonical link, with noise.Bounded or "
-                "noise.SubGaussian for each coordinate of the whole mixture"
-            )
+            raise NoGuarantee(_NO_RATE)
         enforce(
             Requirement(
                 "for a rate, weights", "be equal", self.weights, self.weights == self.weights[0]
@@ -213,8 +221,9 @@ class Clustering(Loss):
             reach, bias = jnp.asarray(noise.width / 2), jnp.zeros(())
         else:
             # Clip at a level that no sample is likely to pass, and pay for the bias of clipping.
-            reach = jnp.sqrt(2 * jnp.log(4 * n * p / delta)) * noise.sigma
-            bias, delta = ratio(delta * noise.sigma**2, 2 * n * reach), delta / 2
+            sigma = noise.envelope().sigma
+            reach = jnp.sqrt(2 * jnp.log(4 * n * p / delta)) * sigma
+            bias, delta = ratio(delta * sigma**2, 2 * n * reach), delta / 2
         spread = 6 * np.sqrt(np.pi * np.log(4 * q * p) / n) + jnp.sqrt(2 * jnp.log(2 / delta) / n)
         eps = scale.l1_factor(self.start()) * (reach * spread + bias)
         return jnp.where(jnp.ptp(self.weights) == 0, eps, jnp.nan)

@@ -12,6 +12,7 @@ from jaxcons.arrays import (
     Numeric,
     as_numeric,
     as_parameter,
+    column_names,
     float_dtype,
     inner,
     is_traced,
@@ -20,10 +21,11 @@ from jaxcons.arrays import (
 )
 from jaxcons.families import Family
 from jaxcons.losses.autodiff import AutodiffHessian
-from jaxcons.losses.base import Loss, NoiseMap, Point
+from jaxcons.losses.base import Loss, Point
 from jaxcons.losses.composed import Arrangement, Composed
 from jaxcons.losses.custom import Custom, as_pytree
 from jaxcons.losses.glm import GLM
+from jaxcons.noise.maps import NoiseMap
 from jaxcons.pytree import differ, static
 from jaxcons.requirements import (
     Requirement,
@@ -100,6 +102,7 @@ class ExponentialFamily(Composed):
             entry; its conjugate is known, so its fits have a gap.
         init: a θ inside the domain, where fits start; zero by default.
         weights: non-negative sample weights, `(n,)`; only their ratios matter.
+        keep_samples: whether to keep the statistics, which only rates with an unknown variance use.
 
     >>> waits = jnp.array([1.0, 3.0])
     >>> loss = losses.ExponentialFamily(waits, lambda theta: -jnp.log(-theta), init=-1.0)
@@ -110,6 +113,7 @@ class ExponentialFamily(Composed):
     inner: GLM | _FromFunction
     weights: Array  #: They sum to 1.
     init: Array | None
+    samples: Array | None  #: The statistics, each row flat, for noise models that look at them.
 
     local_units = True
 
@@ -120,7 +124,9 @@ class ExponentialFamily(Composed):
         *,
         init: Any = None,
         weights: Any = None,
+        keep_samples: bool = True,
     ) -> None:
+        self._assign(names=(column_names(statistics),))
         statistics = on_host(as_numeric(statistics, "statistics"))
         if statistics.ndim == 0 or statistics.size == 0:
             raise ValueError(f"statistics must have a row per sample, not shape {statistics.shape}")
@@ -152,6 +158,7 @@ class ExponentialFamily(Composed):
             arrangement=_Reshape(shape, loss.params_shape),
             weights=jnp.asarray(weights, dtype),
             init=init,
+            samples=jnp.asarray(statistics.reshape(n, -1), dtype) if keep_samples else None,
         )
         if init is not None:
             enforce(finite("the loss at init (pass an init inside the domain)", _at_start(self)))
@@ -168,7 +175,7 @@ class ExponentialFamily(Composed):
             raise ValueError(f"mean must have shape {self.params_shape}, not {mean.shape}")
         enforce(finite("mean", mean))
         y = self.arrangement(jnp.asarray(mean, self.weights.dtype))
-        return self._replace(inner=self.inner.with_response(y))
+        return self._replace(inner=self.inner.with_response(y), samples=None)
 
     def start(self) -> Array:
         return super().start() if self.init is None else self.init
@@ -180,15 +187,22 @@ class ExponentialFamily(Composed):
         return jnp.maximum(super().null_deviance(null), self.least_deviance(null))
 
     def noise_map(self) -> NoiseMap:
-        return NoiseMap.of_sums(self.weights, self.inner.noise_map().width)
+        inner = self.inner.noise_map()
+        return NoiseMap.of_sums(
+            self.weights,
+            inner.width,
+            observed=self.samples,
+            normal=inner.normal,
+            entangled=inner.entangled,
+        )
 
     def deviation_gradient(self, expected: Loss) -> Array:
         if not isinstance(expected, ExponentialFamily) or expected.mean.shape != self.mean.shape:
             raise ValueError("the expected loss must be loss.with_mean(expected statistics)")
         return self.arrangement.transpose(self.inner.deviation_gradient(expected.inner))
 
-    def growth(self, theta_star: Array) -> tuple[Array, Array]:
-        return self.inner.growth(self.arrangement(theta_star))
+    def growth(self, theta_star: Array, ord: float = jnp.inf) -> tuple[Array, Array]:
+        return self.inner.growth(self.arrangement(theta_star), ord)
 
 
 @jax.jit

@@ -9,12 +9,13 @@ from jax import Array
 
 from jaxcons.arrays import as_matrix, float_dtype, to_device
 from jaxcons.families import Family, Gaussian
-from jaxcons.losses.base import Loss, NoiseMap, Point
+from jaxcons.losses.base import Loss, Point
 from jaxcons.losses.entries import Offsets
 from jaxcons.losses.entrywise import Entrywise, Terms, observed_entries
 from jaxcons.losses.likelihood import deviance_unit
+from jaxcons.noise.maps import EntryMap, NoiseMap
 from jaxcons.pytree import differ
-from jaxcons.requirements import Requirement, enforce, expect
+from jaxcons.requirements import NoGuarantee, Requirement, enforce, expect
 
 _OFFSETS = {
     False: (False, False),
@@ -152,7 +153,8 @@ class ExponentialPCA(Entrywise):
     def noise_map(self) -> NoiseMap:
         self._require_linear_deviation()
         low, high = self.family.support
-        return NoiseMap.of_sums(self.weights.max(keepdims=True), high - low)
+        weights, y = self.entries.put(self.weights), self.entries.put(self.y).reshape(1, -1)
+        return EntryMap.of_entries(weights, high - low, observed=y, normal=self.quadratic)
 
     def deviation_gradient(self, expected: Loss) -> Array:
         self._require_linear_deviation()
@@ -165,14 +167,14 @@ class ExponentialPCA(Entrywise):
             )
         return self.entries.put(self.weighted(self.y - expected.y))
 
-    def growth(self, theta_star: Array) -> tuple[Array, Array]:
+    def growth(self, theta_star: Array, ord: float = jnp.inf) -> tuple[Array, Array]:
         return self.least_curvature(theta_star), jnp.asarray(
             self.family.concordance, theta_star.dtype
         )
 
     def _require_linear_deviation(self) -> None:
         if self.offsets is not None or not self.family.canonical:
-            raise ValueError("the theory covers a canonical link, and no unpenalized offsets")
+            raise NoGuarantee("the theory covers a canonical link, and no unpenalized offsets")
 
     def _finite_offsets(self) -> Iterator[Requirement]:
         if self.offsets is None:

@@ -12,6 +12,7 @@ from jax.scipy.linalg import solve_triangular
 from jaxcons.arrays import (
     Numeric,
     as_matrix,
+    column_names,
     float_dtype,
     inner,
     is_traced,
@@ -20,9 +21,21 @@ from jaxcons.arrays import (
     root,
 )
 from jaxcons.hessians import Hessian
-from jaxcons.losses.base import Domain, Duality, DualPoint, Loss, NoiseMap, Point
+from jaxcons.losses.base import Domain, Duality, DualPoint, Loss, Point
+from jaxcons.noise import Gaussian, Noise
+from jaxcons.noise.gaussian import least_chi_square
+from jaxcons.noise.maps import NoiseMap
 from jaxcons.pytree import Node, static
-from jaxcons.requirements import Requirement, as_count, enforce, finite, satisfied, symmetric
+from jaxcons.requirements import (
+    NoGuarantee,
+    Requirement,
+    as_count,
+    enforce,
+    finite,
+    satisfied,
+    symmetric,
+)
+from jaxcons.scales import Scale
 
 
 class GaussianGraphical(Loss):
@@ -51,6 +64,7 @@ class GaussianGraphical(Loss):
     def __init__(
         self, samples: Any, *, penalize_diagonal: bool = False, assume_centered: bool = False
     ) -> None:
+        self._assign(names=2 * (column_names(samples),))
         samples = as_matrix(samples, "samples", "(samples, variables)")
         enforce(finite("samples", samples))
         dtype, samples = float_dtype(samples), samples.astype(float)
@@ -71,7 +85,7 @@ class GaussianGraphical(Loss):
         >>> float(losses.GaussianGraphical.from_covariance(jnp.eye(2), 100)(jnp.eye(2)))
         2.0
         """
-        S = as_matrix(S, "S", "(variables, variables)")
+        names, S = column_names(S), as_matrix(S, "S", "(variables, variables)")
         if S.shape[0] != S.shape[1]:
             raise ValueError(f"S must be square, not of shape {S.shape}")
         dtype, S = float_dtype(S), S.astype(float)
@@ -83,6 +97,7 @@ class GaussianGraphical(Loss):
         enforce(*requirements)
         S = jnp.where(satisfied(requirements), S, jnp.nan) if is_traced(S) else S
         loss = object.__new__(cls)
+        loss._assign(names=(names, names))
         loss._hold(S, dtype, as_count(n, "n", 1), penalize_diagonal, assume_centered)
         return loss
 
@@ -152,10 +167,47 @@ class GaussianGraphical(Loss):
         spread = root(self._variances())
         return _least_eigenvalue(self.covariance / spread / spread[:, None]) == 0
 
+    def standardized(self) -> tuple[Self, Array]:
+        spread = root(self._variances())
+        factors = 1 / (spread * spread[:, None])
+        return self._replace(covariance=self.covariance * factors), factors
+
+    @property
+    def freedom(self) -> int:
+        """The degrees of freedom of the Wishart matrix `n S`."""
+        return self.n - (not self.assume_centered)
+
+    def default_noise(self) -> Noise:
+        return Gaussian()
+
+    def own_rate(self, scale: Scale, noise: Noise | None, delta: Array) -> Array | None:
+        """`noise.Gaussian` says that the samples are, with variances of at most σ²."""
+        noise = noise or self.default_noise()
+        if not isinstance(noise, Gaussian):
+            return None
+        if noise.cov is not None:
+            raise NoGuarantee("the samples of a graphical model have one law, so give no cov")
+        n, m, d = self.n, self.freedom, len(self.covariance)
+        enforce(Requirement("n", "exceed 1, unless the mean is known", n, m > 0))
+        if noise.sigma is None:
+            # Each variance is bounded, and not only the largest, so S may be in any units.
+            delta = jnp.asarray(delta / 2, self.covariance.dtype)
+            largest = self.covariance.diagonal().max() * n / (m * least_chi_square(m, delta / d))
+        else:
+            largest = noise.sigma**2
+        # A product of two Gaussians is a difference of chi-squares (Laurent and Massart, 2000).
+        x = jnp.log(d * (d + 1) / delta)
+        spread, bias = 2 * (jnp.sqrt(m * x) + x) / n, (n - m) / n
+        return scale.l1_factor(self.covariance) * largest * (spread + bias)
+
     def noise_map(self) -> NoiseMap:
         if not self.assume_centered:
-            raise ValueError("the rate is proved for a known mean: pass assume_centered=True")
-        return NoiseMap.of_sums(jnp.full(self.n, 1 / self.n, self.covariance.dtype))
+            raise NoGuarantee(
+                "with this noise the rate is proved for a known mean: pass assume_centered=True, "
+                "or leave the noise out"
+            )
+        shares = jnp.full(self.n, 1 / self.n, self.covariance.dtype)
+        return NoiseMap.of_sums(shares, entangled=True)
 
     def deviation_gradient(self, expected: Loss) -> Array:
         if (
@@ -165,7 +217,7 @@ class GaussianGraphical(Loss):
             raise ValueError("the expected loss must be a GaussianGraphical of the same size")
         return expected.covariance - self.covariance
 
-    def growth(self, theta_star: Array) -> tuple[Array, Array]:
+    def growth(self, theta_star: Array, ord: float = jnp.inf) -> tuple[Array, Array]:
         least = _least_eigenvalue(self.covariance)
         return least**2, 2 * least
 

@@ -12,11 +12,12 @@ from jax.scipy.special import ndtr
 from jaxcons.arrays import as_matrix, as_numeric, float_dtype, matmul, on_host, ratio, to_device
 from jaxcons.design import DenseDesign
 from jaxcons.hessians import Hessian, WeightedGram
-from jaxcons.losses.base import Loss, Point, Scale
+from jaxcons.losses.base import Loss, Point
 from jaxcons.losses.pac_bayes import divergence_rate
-from jaxcons.noise import Noise
+from jaxcons.noise import Bounded, Noise
 from jaxcons.pytree import differ
-from jaxcons.requirements import Requirement, enforce, finite
+from jaxcons.requirements import NoGuarantee, Requirement, enforce, finite
+from jaxcons.scales import Scale
 
 _MOST_CURVATURE = 0.242  # Of Φ, at ±1.
 _PROBES = np.geomspace(0.25, 16, 7)
@@ -99,9 +100,15 @@ class GaussianPosterior(Loss):
         return False
 
     def own_rate(self, scale: Scale, noise: Noise | None, delta: Array) -> Array:
-        if scale.posterior != "gaussian":
-            raise ValueError("a Gaussian posterior has a rate only with regularizers.GaussianKL()")
+        _require_gaussian(scale)
         return divergence_rate(len(self.positive), delta)
+
+    def paper_rate(self, scale: Scale, noise: Noise | None, delta: Array) -> Array:
+        _require_gaussian(scale)
+        return divergence_rate(len(self.positive), delta, paper=True)
+
+    def default_noise(self) -> Noise:
+        return Bounded(1.0)
 
     def deviation(self, expected: Loss, scale: Scale) -> Array:
         """The largest along the direction in which `L_n − L` leaves zero fastest."""
@@ -112,6 +119,11 @@ class GaussianPosterior(Loss):
         direction = _unit_rows(matmul(self.positive - expected.positive, self.directions)[None])
         probes = jnp.asarray(_PROBES[:, None], direction.dtype) * direction
         return jax.vmap(lambda at: ratio(jnp.abs(self(at) - expected(at)), scale(at)))(probes).max()
+
+
+def _require_gaussian(scale: Scale) -> None:
+    if scale.posterior != "gaussian":
+        raise NoGuarantee("a Gaussian posterior has a rate only with regularizers.GaussianKL()")
 
 
 def _unit_rows(X: Array) -> Array:

@@ -12,6 +12,7 @@ from jax import Array
 from jaxcons.arrays import (
     Numeric,
     as_numeric,
+    column_names,
     float_dtype,
     inner,
     is_traced,
@@ -25,13 +26,22 @@ from jaxcons.arrays import (
 from jaxcons.design import Design
 from jaxcons.families import Family, Gaussian
 from jaxcons.hessians import SoftmaxGram, WeightedGram
-from jaxcons.losses.base import Duality, Loss, NoiseMap, Point
+from jaxcons.losses.base import Duality, Loss, Point
 from jaxcons.losses.glm_design import as_design, as_predictors, standardized
 from jaxcons.losses.glm_duality import GLMDuality
 from jaxcons.losses.glm_start import feasible_start
 from jaxcons.losses.likelihood import deviance_unit, runs_off
+from jaxcons.noise.maps import NoiseMap
 from jaxcons.pytree import differ
-from jaxcons.requirements import Requirement, enforce, expect, finite, nonnegative, sample_weights
+from jaxcons.requirements import (
+    NoGuarantee,
+    Requirement,
+    enforce,
+    expect,
+    finite,
+    nonnegative,
+    sample_weights,
+)
 
 
 class _Fitted(NamedTuple):
@@ -86,6 +96,7 @@ class GLM(Loss):
     ) -> None:
         family = Gaussian() if family is None else family
         expect(family, Family, "family", "families.Poisson()")
+        self._assign(names=(column_names(X), column_names(y)))
         X = as_predictors(X, "X")
         n, y = X.shape[0], as_numeric(y, "y")
         tasks = y.shape[1:2] if y.size else ()
@@ -118,6 +129,17 @@ class GLM(Loss):
         return self._mean_loss(
             self._in_domain(self._plus_offset(self.design.matvec(params)) + shift)
         )
+
+    def standardized(self) -> tuple[Self, Array | None]:
+        if self.scale is not None:
+            return self, None
+        design, center, scale = standardized(
+            self.design, self.center, self.weights.ravel(), self.y.dtype
+        )
+        loss = self._replace(design=design, center=center, scale=scale)
+        factors = loss.coefficients(jnp.ones(self.params_shape))
+        origin = None if self.origin is None else ratio(self.origin, factors)
+        return loss._replace(origin=origin), factors
 
     def coefficients(self, params: Any) -> Array:
         """θ in the units of the user's own columns; the intercept is already for those.
@@ -209,7 +231,21 @@ class GLM(Loss):
     def noise_map(self) -> NoiseMap:
         self._require_canonical()
         low, high = self.family.support
-        return NoiseMap(WeightedGram(self.design, self.weights.ravel(), self.intercept), high - low)
+        known = self.offset if self.quadratic and self.offset is not None else 0
+        return NoiseMap(
+            WeightedGram(self.design, self.weights.ravel(), self.intercept),
+            high - low,
+            (self.y - known).reshape(len(self.y), -1),
+            normal=self.quadratic,
+            entangled=not self.family.entrywise,
+            units=(
+                1.0 if self.scale is None else self.scale,
+                0.0 if self.center is None else self.center,
+            ),
+        )
+
+    def residuals(self, params: Array) -> Array:
+        return -self.counted(self.evaluate(params).cache.residual).reshape(len(self.y), -1)
 
     def deviation_gradient(self, expected: Loss) -> Array:
         self._require_canonical()
@@ -225,12 +261,12 @@ class GLM(Loss):
             noise -= self.mean(noise)
         return self.design.rmatvec(self.weights * noise)
 
-    def growth(self, theta_star: Array) -> tuple[Array, Array]:
+    def growth(self, theta_star: Array, ord: float = jnp.inf) -> tuple[Array, Array]:
         if not self.family.entrywise:
             return super().growth(theta_star)  # L is flat along a shift of any row of θ.
         if theta_star.ndim > 1:
             # The tasks' excess losses add, so the weakest task's bound holds for all.
-            nu, reach = jax.vmap(lambda t: self._task(t).growth(theta_star[:, t]))(
+            nu, reach = jax.vmap(lambda t: self._task(t).growth(theta_star[:, t], ord))(
                 jnp.arange(theta_star.shape[1])
             )
             return nu.min(), reach.max()
@@ -244,10 +280,9 @@ class GLM(Loss):
         values, vectors = jnp.linalg.eigh(scale * hessian * scale[:, None])
         values -= (p + n**0.5) * machine_eps(values) * values[-1]
         inverse = matmul(vectors / values, vectors.T) * scale * scale[:, None]
-        if self.quadratic:
-            nu, reach = 1 / jnp.diagonal(inverse).max(), jnp.zeros((), values.dtype)
-        else:
-            nu = 1 / jnp.linalg.eigvalsh(inverse)[-1]
+        sizes = jnp.diagonal if self.quadratic and ord == jnp.inf else jnp.linalg.eigvalsh
+        nu, reach = 1 / sizes(inverse).max(), jnp.zeros((), values.dtype)
+        if not self.quadratic:
             # How far each ηᵢ can move for a unit of θ.
             lengths = self.counted(root(self.design.row_squares()))
             if self.intercept:
@@ -287,7 +322,7 @@ class GLM(Loss):
 
     def _require_canonical(self) -> None:
         if not self.family.canonical:
-            raise ValueError(
+            raise NoGuarantee(
                 f"{self.family!r} has no rate and no finite deviation: without the canonical link, "
                 "`L_n − L` is not linear in θ, and no norm bounds it. Use link='canonical'"
             )

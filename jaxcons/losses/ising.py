@@ -8,14 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcons.arrays import Numeric, as_matrix, float_dtype, machine_eps, ratio
+from jaxcons.arrays import Numeric, as_matrix, column_names, float_dtype, machine_eps, ratio
 from jaxcons.families import Bernoulli, Poisson
-from jaxcons.losses.base import Domain, Loss, NoiseMap, Point, Scale
+from jaxcons.losses.base import Domain, Loss, Point
 from jaxcons.losses.composed import Arrangement, Composed
 from jaxcons.losses.glm import GLM
 from jaxcons.noise import Noise
+from jaxcons.noise.maps import NoiseMap
 from jaxcons.pytree import static
-from jaxcons.requirements import Requirement, enforce, sample_weights, signs
+from jaxcons.requirements import NoGuarantee, Requirement, enforce, sample_weights, signs
+from jaxcons.scales import Scale
 
 MAX_EXACT_NODES = 16
 _AUTO_EXACT_NODES = 12
@@ -57,6 +59,7 @@ class Ising(Composed):
         penalize_diagonal: bool = False,
         weights: Any = None,
     ) -> None:
+        self._assign(names=2 * (column_names(samples),))
         samples = as_matrix(samples, "samples", "(samples, nodes)")
         enforce(signs("samples", samples))
         method = _choose_method(method, samples)
@@ -113,7 +116,7 @@ class Ising(Composed):
         return self.method == "exact"
 
     def noise_map(self) -> NoiseMap:
-        return NoiseMap.of_sums(self._shares(), width=2.0)
+        return NoiseMap.of_sums(self._shares(), width=2.0, entangled=True)
 
     def own_rate(self, scale: Scale, noise: Noise | None, delta: Array) -> Array | None:
         if self.method == "exact":
@@ -128,6 +131,10 @@ class Ising(Composed):
         eps = scale.l1_factor(self.start()) * (linear + bent) * jnp.linalg.norm(self._shares())
         return jnp.where(complete.all(), eps, jnp.nan)
 
+    def paper_rate(self, scale: Scale, noise: Noise | None, delta: Array) -> None:
+        if self.method == "pseudo":
+            raise NoGuarantee("the pseudo-likelihood is outside Claim i; leave `method` out")
+
     def deviation_gradient(self, expected: Loss) -> Array:
         """The gradients' difference at zero. For the exact loss it is the same everywhere."""
         alike = isinstance(expected, Ising) and expected.method == self.method
@@ -135,12 +142,13 @@ class Ising(Composed):
             raise ValueError("the expected loss must be an Ising loss of the same size and method")
         return expected.null_point().gradient - self.null_point().gradient
 
-    def growth(self, theta_star: Array) -> tuple[Array, Array]:
+    def growth(self, theta_star: Array, ord: float = jnp.inf) -> tuple[Array, Array]:
         if self.method == "pseudo":
             return super().growth(theta_star)
         covariance = self.inner.hessian(self.evaluate(theta_star).cache).dense()
         values = jnp.linalg.eigvalsh(covariance)
         least = values[0] - len(self.inner.y) * machine_eps(values) * values[-1]
+        least /= 2 if ord == 2 else 1  # The Frobenius norm counts each coupling twice.
         return jnp.maximum(least, 0), jnp.full_like(least, 2 * len(values) ** 0.5)
 
     def _shares(self) -> Array:

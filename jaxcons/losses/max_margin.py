@@ -1,18 +1,23 @@
 """Max-margin matrix factorization: Claim iv of the paper."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcons.arrays import as_matrix, as_scalar, float_dtype, ratio
-from jaxcons.losses.base import Duality, Loss, Point, Scale
+from jaxcons.arrays import as_matrix, as_scalar, float_dtype, machine_eps, ratio
+from jaxcons.losses.base import Duality, Loss, Point
 from jaxcons.losses.entrywise import Entrywise, Terms, observed_entries
 from jaxcons.margins import MARGINS, Margin, OwnMargin, Sides
-from jaxcons.noise import Noise
+from jaxcons.noise import Bounded, Noise
+from jaxcons.noise.levels import gaussian_spectral_level, least_level
+from jaxcons.noise.maps import EntryMap
 from jaxcons.pytree import differ
-from jaxcons.requirements import Requirement, enforce, signs
+from jaxcons.requirements import NoGuarantee, Requirement, enforce, signs
+from jaxcons.scales import Scale
 
 
 class MaxMargin(Entrywise):
@@ -33,6 +38,8 @@ class MaxMargin(Entrywise):
 
     sides: Sides
     margin: Margin
+
+    has_sure_rate = True
 
     def __init__(
         self,
@@ -122,11 +129,31 @@ class MaxMargin(Entrywise):
     def linear_deviation(self) -> bool:
         return self.margin.concordance < jnp.inf
 
+    def default_noise(self) -> Noise:
+        return Bounded(2.0)
+
     def own_rate(self, scale: Scale, noise: Noise | None, delta: Array) -> Array:
+        sure = self._sure_rate(scale, self.margin.odd_slope)
+        likely = _likely_rate(self, scale, jnp.where(delta > 0, delta, 0.5).astype(sure.dtype))
+        return jnp.where(delta > 0, jnp.minimum(sure, likely), sure)
+
+    def paper_rate(self, scale: Scale, noise: Noise | None, delta: Array) -> Array:
+        return self._sure_rate(scale, self.margin.slope_in_paper)
+
+    def _sure_rate(self, scale: Scale, slope: Any) -> Array:
         # L_n − L = Σ w (1[Y = 1] − P) (f(θ) − f(−θ)), whatever is drawn.
-        if self.margin.odd_slope is None:
-            raise ValueError("a rate needs the margin's Lipschitz constant: pass lipschitz=")
-        return scale.l1_factor(self.start()) * self.margin.odd_slope * self.weights.max()
+        if slope is None:
+            raise NoGuarantee("a rate needs the margin's Lipschitz constant: pass lipschitz=")
+        return scale.l1_factor(self.start()) * slope * self.weights.max()
+
+    def sharpness(self, theta_star: Array) -> Array | None:
+        if self.smooth or not self.convex:
+            return None
+        # The cost is piecewise linear, and its slopes on the two sides of θ* bound it everywhere.
+        eta = self.take(theta_star)
+        step = 2 * machine_eps(eta) * (1 + jnp.abs(eta))
+        up, down = (side * self.margin.slope(eta + side * step, self.sides) for side in (1, -1))
+        return jnp.maximum(self.entries.put(self.weighted(jnp.minimum(up, down))).min(), 0)
 
     def deviation(self, expected: Loss, scale: Scale) -> Array:
         """The limit as θ shrinks to zero: exact for the logistic, and for the hinge with l1."""
@@ -141,12 +168,29 @@ class MaxMargin(Entrywise):
         slopes = self.margin.slope(tiny, self.sides) - self.margin.slope(tiny, expected.sides)
         return scale.dual(self.entries.put(self.weighted(slopes)))
 
-    def growth(self, theta_star: Array) -> tuple[Array, Array]:
+    def growth(self, theta_star: Array, ord: float = jnp.inf) -> tuple[Array, Array]:
         if self.margin.concordance == jnp.inf:
             return super().growth(theta_star)
         return self.least_curvature(theta_star), jnp.asarray(
             self.margin.concordance, theta_star.dtype
         )
+
+
+@jax.jit
+def _likely_rate(loss: MaxMargin, scale: Scale, delta: Array) -> Array:
+    """A rate that uses the independence of the entries, where one is known."""
+    params, coins = loss.start(), Bounded(1.0).astype(delta.dtype)
+    source = EntryMap.of_entries(loss.entries.put(loss.weights), 1.0)
+    if loss.linear_deviation:
+        return least_level(source, scale, params, coins, delta)
+    blocks, sizes = scale.blocks(params), source.matrix_sizes(params)
+    if loss.margin.odd_parts is None or not blocks or blocks[0].form != "spectral" or not sizes:
+        return jnp.full_like(delta, jnp.inf)
+    # Contraction bounds the clipped part on each shell of the trace norm, within a factor of 2.
+    # Inside the first shell nothing is clipped, and beyond the last the part is at most 1.
+    (linear, clipped), shells = loss.margin.odd_parts, math.ceil(math.log2(params.size))
+    level = coins.envelope().gaussian * gaussian_spectral_level(sizes, delta / (2 * shells + 1))
+    return (linear + 2 * clipped) * level / blocks[0].weights[0]
 
 
 class _Envelope(Entrywise):

@@ -5,13 +5,14 @@ from typing import Any, Self
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcons.arrays import as_numeric, as_parameter, float_dtype, matmul
+from jaxcons.arrays import as_numeric, as_parameter, column_names, float_dtype, matmul
 from jaxcons.bases import Basis, Expansion
 from jaxcons.families import Family
 from jaxcons.hessians import Hessian
-from jaxcons.losses.base import Loss, NoiseMap, Point
+from jaxcons.losses.base import Loss, Point
 from jaxcons.losses.composed import Arrangement, Composed, ComposedHessian
 from jaxcons.losses.glm import GLM
+from jaxcons.noise.maps import NoiseMap
 from jaxcons.pytree import static
 from jaxcons.requirements import enforce, finite
 
@@ -83,6 +84,7 @@ class Nonparametric(Composed):
         weights: Any = None,
         offset: Any = None,
     ) -> None:
+        self._assign(names=(column_names(X), None, column_names(y)))
         X = as_numeric(X, "X")
         expansion = Expansion(X, basis, q, domain)
         design = expansion(X, float_dtype(X, as_numeric(y, "y")))
@@ -135,13 +137,16 @@ class Nonparametric(Composed):
     def noise_map(self) -> NoiseMap:
         return self.inner.noise_map()
 
+    def residuals(self, params: Array) -> Array:
+        return self.inner.residuals(self.arrangement(params))
+
     def deviation_gradient(self, expected: Loss) -> Array:
         if not isinstance(expected, Nonparametric):
             raise ValueError("the expected loss must be loss.with_response(mean of y)")
         return self.arrangement.transpose(self.inner.deviation_gradient(expected.inner))
 
-    def growth(self, theta_star: Array) -> tuple[Array, Array]:
-        return self.inner.growth(self.arrangement(theta_star))
+    def growth(self, theta_star: Array, ord: float = jnp.inf) -> tuple[Array, Array]:
+        return self.inner.growth(self.arrangement(theta_star), ord)
 
     def _intercept_for(self, params: Array, given: Any) -> Array:
         if given is None and self.intercept:

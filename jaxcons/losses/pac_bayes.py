@@ -8,10 +8,12 @@ from jax import Array
 
 from jaxcons.arrays import as_matrix, float_dtype, inner, machine_eps
 from jaxcons.hessians import Hessian
-from jaxcons.losses.base import Domain, Duality, DualPoint, Loss, NoiseMap, Point, Scale
+from jaxcons.losses.base import Domain, Duality, DualPoint, Loss, Point
 from jaxcons.noise import Noise
+from jaxcons.noise.maps import NoiseMap
 from jaxcons.pytree import Node, static
 from jaxcons.requirements import Requirement, enforce
+from jaxcons.scales import Scale
 
 # A linear loss allows any step. With one this long, the prox of KL is nearly Gibbs's formula.
 _STEP = 1e3
@@ -77,10 +79,16 @@ class PACBayes(Loss):
         return _Duality()
 
     def noise_map(self) -> NoiseMap:
-        return NoiseMap.of_sums(jnp.full(self.n, 1 / self.n, self.risks.dtype), width=1.0)
+        return NoiseMap.of_sums(
+            jnp.full(self.n, 1 / self.n, self.risks.dtype), width=1.0, entangled=True
+        )
 
     def own_rate(self, scale: Scale, noise: Noise | None, delta: Array) -> Array | None:
         return divergence_rate(self.n, delta) if scale.posterior == "discrete" else None
+
+    def paper_rate(self, scale: Scale, noise: Noise | None, delta: Array) -> Array | None:
+        discrete = scale.posterior == "discrete"
+        return divergence_rate(self.n, delta, paper=True) if discrete else None
 
     def deviation_gradient(self, expected: Loss) -> Array:
         if not isinstance(expected, PACBayes) or expected.params_shape != self.params_shape:
@@ -88,9 +96,13 @@ class PACBayes(Loss):
         return expected.risks - self.risks
 
 
-def divergence_rate(n: int, delta: Array) -> Array:
-    """The ε for `c = KL + 1` and risks in [0, 1], by Donsker-Varadhan and Hoeffding."""
-    return jnp.sqrt(jnp.log(2 / delta) / (2 * n))
+def divergence_rate(n: int, delta: Array, *, paper: bool = False) -> Array:
+    """The ε for `c = KL + 1` and risks in [0, 1], by Donsker-Varadhan and Hoeffding.
+
+    Claim vii's is larger, by a factor of √n inside the logarithm.
+    """
+    x = jnp.maximum(1, jnp.log(2 * n**0.5 / delta)) if paper else jnp.log(2 / delta)
+    return jnp.sqrt(x / (2 * n))
 
 
 class _Flat(Hessian, Node):

@@ -76,7 +76,8 @@ class ExponentialFamily(Population):
             init = jnp.where(jnp.isfinite(at_zero[0] + at_zero[1].sum()), 0, theta_star)
         enforce(finite("the mean at theta_star", mean))
         xp: Any = jnp if is_traced(mean) else np
-        return losses.ExponentialFamily(xp.broadcast_to(mean, (n, *mean.shape)), A, init=init)
+        rows = xp.broadcast_to(mean, (n, *mean.shape))
+        return losses.ExponentialFamily(rows, A, init=init, keep_samples=False)
 
     def draw(self, key: Array, expected: losses.Loss) -> losses.ExponentialFamily:
         assert isinstance(expected, losses.ExponentialFamily)

@@ -16,13 +16,7 @@ from jaxcons.arrays import Numeric, as_numeric, as_scalar, inner, machine_eps, r
 from jaxcons.pytree import Node
 from jaxcons.regularizers.maps import Copies, LinearMap
 from jaxcons.requirements import Requirement, enforce, nonnegative
-
-
-class Blocks(NamedTuple):
-    """Blocks of one size, in a norm that is built from the 2-norms of blocks."""
-
-    indices: Array  #: `(blocks, size)`.
-    weights: Array  #: `(blocks,)`.
+from jaxcons.scales import Blocks
 
 
 class Summand(NamedTuple):
@@ -132,6 +126,13 @@ class Regularizer(Node, ABC):
     def on_boundary(self, params: Array) -> Array:
         """A mask of the coordinates that cannot move both ways and keep R finite."""
         return jnp.zeros(params.shape, bool)
+
+    def in_units(self, factors: Array) -> "Regularizer":
+        """For a constraint, the one on φ that puts `θ = factors · φ` in the same set."""
+        raise ValueError(
+            f"{type(self).__name__} confines θ in a way that standardizing would change; "
+            "pass standardize=False"
+        )
 
     # Duality.
 
@@ -298,6 +299,13 @@ class Norm(Regularizer):
                 lambda j: self.dual((places == j).astype(params.dtype)), places.ravel()
             ).sum()
         return jnp.array([(b.indices.shape[1] ** 0.5 / b.weights).max() for b in blocks]).max()
+
+    def compatibility(self, params: Array) -> Array | None:
+        """A Ψ with `R(d) + α (R(θ) − R(θ + d)) ≤ (α + 1) Ψ ‖d‖₂` for every d and every α ≥ 1.
+
+        It is small for a sparse θ, and gives the fast rate. None if it is not known.
+        """
+        return None
 
     def tangent(self, params: Array) -> Regularizer:
         return self

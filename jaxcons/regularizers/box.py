@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcons.arrays import Numeric, as_float, as_parameter, is_traced, level
+from jaxcons.arrays import Numeric, as_float, as_parameter, is_traced, level, ratio
 from jaxcons.pytree import static
 from jaxcons.regularizers.base import Feature
 from jaxcons.regularizers.separable import Separable
@@ -71,6 +71,12 @@ class Box(Separable):
 
     def feasible(self, params: Array) -> Array:
         return jnp.clip(params, *self._bounds(params))
+
+    def in_units(self, factors: Array) -> "Box":
+        if self.signs_only:
+            return self
+        lower, upper = (ratio(bound, factors) for bound in self._bounds(factors))
+        return self._replace(lower=lower, upper=upper)
 
     def on_boundary(self, params: Array) -> Array:
         lower, upper = self._bounds(params)

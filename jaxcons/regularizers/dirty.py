@@ -12,9 +12,11 @@ from jaxcons import arrays
 from jaxcons.arrays import Numeric, as_float, as_scalar, magnitude
 from jaxcons.regularizers.base import Feature, Norm, compiled
 from jaxcons.regularizers.group import Group
+from jaxcons.regularizers.l1 import L1
 from jaxcons.regularizers.separable import Separable
 from jaxcons.requirements import Requirement, enforce
 from jaxcons.roots import sign_change
+from jaxcons.scales import Blocks
 
 _ROWS = Group(ord=jnp.inf)
 
@@ -93,6 +95,10 @@ class Dirty(Norm, Separable):
 
     def block_sums(self, values: Array) -> Array:
         return _ROWS.block_sums(values)
+
+    def blocks(self, params: Array) -> list[Blocks]:
+        rows = [b._replace(weights=b.weights * self._ratio(params)) for b in _ROWS.blocks(params)]
+        return L1().blocks(params) + rows
 
     def l1_factor(self, params: Array) -> Array:
         return self.dual(jnp.ones_like(params))

@@ -21,10 +21,11 @@ from jaxcons.arrays import (
     varying_like,
 )
 from jaxcons.pytree import static
-from jaxcons.regularizers.base import Blocks, Feature, Norm, compiled
+from jaxcons.regularizers.base import Feature, Norm, compiled
 from jaxcons.regularizers.partition import Partition, flatten
 from jaxcons.regularizers.separable import Separable
 from jaxcons.requirements import Requirement, enforce, nonnegative
+from jaxcons.scales import Blocks
 
 _MAX_NEWTON_STEPS = 50
 
@@ -137,9 +138,13 @@ class Group(Norm, Separable):
         # The dual of the ∞-norm is the 1-norm, which is at most √|G| times the 2-norm.
         weights, power = self._weights(params), 0 if self.ord == 2 else 0.5
         return [
-            Blocks(indices, weights[groups] / indices.shape[1] ** power)
+            Blocks(indices, weights[groups] / indices.shape[1] ** power, "l1" if power else "l2")
             for groups, indices in self.partition.members(params)
         ]
+
+    def compatibility(self, params: Array) -> Array:
+        active = self._weights(params) * (self.partition.maxima(jnp.abs(params)) > 0)
+        return root(inner(active, active))
 
     def _lengths(self, values: Array) -> Array:
         return root(self.partition.sums(values**2))

@@ -10,8 +10,10 @@ from jax.typing import ArrayLike
 from jaxcons.arrays import as_float, inner, magnitude, ratio, root
 from jaxcons.pytree import static
 from jaxcons.regularizers.base import Feature, Norm, compiled
+from jaxcons.regularizers.l2 import L2
 from jaxcons.requirements import refuse_traced
 from jaxcons.roots import sign_change
+from jaxcons.scales import Blocks
 
 
 class KSupport(Norm):
@@ -75,6 +77,9 @@ class KSupport(Norm):
     @property
     def keeps(self) -> Feature:
         return Feature.SIGNS | Feature.ORDER
+
+    def blocks(self, params: Array) -> list[Blocks]:
+        return [whole._replace(largest=self.k) for whole in L2().blocks(params)]
 
     def l1_factor(self, params: Array) -> Array:
         self.check_shape(params.shape)

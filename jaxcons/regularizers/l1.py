@@ -7,10 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcons.arrays import Numeric, as_float, as_parameter, level, magnitude, soft_threshold
-from jaxcons.regularizers.base import Blocks, Feature, Norm
+from jaxcons.arrays import Numeric, as_float, as_parameter, level, magnitude, root, soft_threshold
+from jaxcons.regularizers.base import Feature, Norm
 from jaxcons.regularizers.separable import Separable
 from jaxcons.requirements import Requirement, enforce, nonnegative
+from jaxcons.scales import Blocks
 
 
 class L1(Norm, Separable):
@@ -64,7 +65,10 @@ class L1(Norm, Separable):
         return self._replace(weights=jnp.asarray(self.weights)[indices])
 
     def blocks(self, params: Array) -> list[Blocks]:
-        return [Blocks(jnp.arange(params.size)[:, None], self.l1_weights(params).ravel())]
+        return [Blocks(jnp.arange(params.size)[:, None], self.l1_weights(params).ravel(), "l1")]
+
+    def compatibility(self, params: Array) -> Array:
+        return root(jnp.sum(self.l1_weights(params) ** 2, where=params != 0))
 
     def l1_weights(self, params: Array) -> Array:
         weights = jnp.asarray(1 if self.weights is None else self.weights, params.dtype)

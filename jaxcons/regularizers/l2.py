@@ -5,7 +5,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxcons.arrays import as_float, inner, ratio, root
-from jaxcons.regularizers.base import Blocks, Feature, Norm
+from jaxcons.regularizers.base import Feature, Norm
+from jaxcons.scales import Blocks
 
 
 class L2(Norm):

@@ -5,8 +5,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxcons.arrays import as_float, magnitude
-from jaxcons.regularizers.base import Blocks, Feature, Norm
+from jaxcons.regularizers.base import Feature, Norm
 from jaxcons.regularizers.group import Group
+from jaxcons.scales import Blocks
 
 _ONE_ROW = Group(ord=jnp.inf)
 

@@ -9,12 +9,13 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxcons.arrays import as_float
-from jaxcons.regularizers.base import Blocks, Feature, Norm
+from jaxcons.regularizers.base import Feature, Norm
 from jaxcons.regularizers.group import Group
 from jaxcons.regularizers.maps import Copies
 from jaxcons.regularizers.partition import flatten
 from jaxcons.regularizers.splitting import CompositeNorm
 from jaxcons.requirements import Requirement
+from jaxcons.scales import Blocks
 
 
 class OnCopies(Norm):
@@ -41,7 +42,7 @@ class OnCopies(Norm):
     def blocks(self, params: Array) -> list[Blocks]:
         originals = self.copies(jnp.arange(params.size).reshape(params.shape)).ravel()
         blocks = self.disjoint.blocks(self.copies(params))
-        return [Blocks(originals[indices], weights) for indices, weights in blocks]
+        return [block._replace(indices=originals[block.indices]) for block in blocks]
 
 
 class OverlappingGroup(OnCopies, CompositeNorm):
@@ -72,4 +73,7 @@ class OverlappingGroup(OnCopies, CompositeNorm):
         # A group of weight 0 bounds nothing, and need not if other groups cover it.
         free = self.free(params)
         idle = jnp.inf if free is None else jnp.where(free.any(), 0, jnp.inf)
-        return [Blocks(i, jnp.where(w == 0, idle, w)) for i, w in super().blocks(params)]
+        return [
+            b._replace(weights=jnp.where(b.weights == 0, idle, b.weights))
+            for b in super().blocks(params)
+        ]

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from jaxcons.arrays import as_float, is_traced, level
 from jaxcons.regularizers.allotment import penalized
-from jaxcons.regularizers.base import Blocks, Feature, Lift, Norm, Regularizer, Summand, compiled
+from jaxcons.regularizers.base import Feature, Lift, Norm, Regularizer, Summand, compiled
 from jaxcons.regularizers.box import Box
 from jaxcons.regularizers.latent import prox_by_parts
 from jaxcons.regularizers.lq import local_prox
@@ -21,6 +21,7 @@ from jaxcons.regularizers.splitting import Composite, CompositeNorm, exact_chain
 from jaxcons.regularizers.total_variation import TotalVariation
 from jaxcons.requirements import Requirement, nonnegative
 from jaxcons.roots import sign_change
+from jaxcons.scales import Blocks
 
 # Under these the proxes still compose when each coordinate has a step of its own.
 _BY_COORDINATE = Feature.SIGNS | Feature.ENTRIES
@@ -129,6 +130,9 @@ class Sum(Composite):
     def feasible(self, params: Array) -> Array:
         return functools.reduce(lambda x, s: s.term.feasible(x), self.terms, params)
 
+    def in_units(self, factors: Array) -> Regularizer:
+        return self._map(lambda term: term.in_units(factors) if term.constrained else term)
+
     def on_boundary(self, params: Array) -> Array:
         return functools.reduce(operator.or_, (t.on_boundary(params) for _, t in self.terms))
 
@@ -177,7 +181,14 @@ class SumOfNorms(Sum, CompositeNorm):
     def blocks(self, params: Array) -> list[Blocks] | None:
         a, norm = self._norms()[0]
         blocks = norm.blocks(params) if len(self.terms) == 1 else None
-        return blocks and [Blocks(i, w * jnp.asarray(a, w.dtype)) for i, w in blocks]
+        return blocks and [
+            b._replace(weights=b.weights * jnp.asarray(a, params.dtype)) for b in blocks
+        ]
+
+    def compatibility(self, params: Array) -> Array | None:
+        a, norm = self._norms()[0]
+        alone = norm.compatibility(params) if len(self.terms) == 1 else None
+        return None if alone is None else jnp.asarray(a, params.dtype) * alone
 
     def l1_factor(self, params: Array) -> Array:
         factors = [norm.l1_factor(params) / a for a, norm in self._norms()]

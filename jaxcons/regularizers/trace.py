@@ -11,6 +11,8 @@ from jaxcons.arrays import as_float, inner, machine_eps, magnitude, matmul, rati
 from jaxcons.control import across_lanes
 from jaxcons.regularizers import partial_svd
 from jaxcons.regularizers.base import Norm
+from jaxcons.regularizers.l2 import L2
+from jaxcons.scales import Blocks
 
 
 class Trace(Norm):
@@ -55,6 +57,14 @@ class Trace(Norm):
         allowed = jnp.maximum(jnp.where(stride < jnp.inf, stride / 100, 0), eps**1.7 * squares)
         too_rough = ~((eps * ratio(squares, step, jnp.inf)) ** 2 < allowed)
         return jax.lax.cond(across_lanes(too_rough), _shrink, _shrink_by_gram, v, step), None
+
+    def blocks(self, params: Array) -> list[Blocks]:
+        return [whole._replace(form="spectral") for whole in L2().blocks(params)]
+
+    def compatibility(self, params: Array) -> Array:
+        # The part of d that meets the rows or the columns of θ has at most twice its rank.
+        rank = jnp.linalg.matrix_rank(self._matrix(params))
+        return jnp.sqrt(jnp.minimum(2 * rank, min(params.shape)).astype(params.dtype))
 
     def l1_factor(self, params: Array) -> Array:
         return jnp.asarray(self._matrix(params).size ** 0.5, params.dtype)

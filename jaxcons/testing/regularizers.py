@@ -12,6 +12,7 @@ from jax import Array
 from jaxcons.arrays import level
 from jaxcons.regularizers import Feature, Norm, Regularizer, Separable
 from jaxcons.requirements import expect
+from jaxcons.scales import Blocks
 from jaxcons.testing.checks import Checks, flat
 
 _SIZES, _STEPS = (0.01, 0.3, 1.0, 5.0), (0.05, 1.0, 4.0)
@@ -156,10 +157,7 @@ class _Checks(Checks):
             self.at_most(lengths, factor * sizes, "‖θ‖₁ must be at most l1_factor · c")
         if (blocks := scale.blocks(jnp.asarray(points[0]))) is not None:
             ws = np.concatenate([self.v, self.spikes])
-            levels = [
-                level(jnp.linalg.norm(flat(ws)[:, indices], axis=2), weights)
-                for indices, weights in blocks
-            ]
+            levels = [level(_block_sizes(ws, block), block.weights) for block in blocks]
             bound = np.concatenate(levels, axis=1).max(axis=1)
             self.at_most(_each(scale.dual, ws), bound, "`blocks` must bound the dual of c")
 
@@ -189,3 +187,13 @@ class _Checks(Checks):
             "fenchel_young must vanish at a subgradient",
             size[:count] + self.at_v.clip(max=1),
         )
+
+
+def _block_sizes(ws: np.ndarray, block: Blocks) -> Any:
+    """For each w, the size of each block in the form that it declares."""
+    if block.form == "spectral":
+        return np.linalg.norm(ws, 2, axis=(1, 2))[:, None]
+    entries = np.sort(np.abs(flat(ws)[:, block.indices]), axis=2)[..., -(block.largest or 0) :]
+    if block.form == "l1":
+        return entries.sum(axis=2) / block.indices.shape[1] ** 0.5
+    return np.linalg.norm(entries, axis=2)

@@ -4,6 +4,7 @@ When `L_n − L = −<W, θ>`, the least such ε is the dual norm of W, and `W =
 the noise. The loss declares A, the norm its blocks, and the noise its tails.
 """
 
+import warnings
 from functools import partial
 from typing import Any
 
@@ -12,15 +13,31 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcons.arrays import as_scalar, inner, is_traced, root, varying_like
-from jaxcons.design import Design
+from jaxcons.arrays import as_scalar, is_traced
 from jaxcons.losses import Loss
-from jaxcons.noise import Bounded, Noise, Spectrum
+from jaxcons.noise import FiniteVariance, Noise
+from jaxcons.noise.levels import least_level, paper_level
+from jaxcons.noise.maps import EntryMap, NoiseMap
+from jaxcons.noise.simulation import count_draws, simulated_level
 from jaxcons.regularizers import Norm, Regularizer
-from jaxcons.requirements import enforce, expect, probability, satisfied
+from jaxcons.requirements import (
+    NoGuarantee,
+    Requirement,
+    as_count,
+    enforce,
+    expect,
+    probability,
+    satisfied,
+)
 from jaxcons.solvers.problem import check_pair
+from jaxcons.theory.pilots import quiet_solve
 
-_BISECTIONS = 64
+_METHODS = ("tightest", "paper", "simulate")
+_PILOT_FITS = 2
+
+
+class WeakGuaranteeWarning(UserWarning):
+    """A rate is only asymptotic, or is valid but does not fall as n grows."""
 
 
 def deviation(loss: Loss, expected_loss: Loss, regularizer: Regularizer) -> Array:
@@ -42,46 +59,71 @@ def rate(
     delta: Any = 0.05,
     *,
     method: str = "tightest",
+    draws: int | None = None,
+    seed: int = 0,
 ) -> Array:
-    """A proved ε(n, δ): `deviation` is at most ε with probability at least `1 − δ`.
+    """An ε(n, δ): `deviation` is at most ε with probability at least `1 − δ`.
 
-    The design is taken as fixed and the noise as independent between samples. With an
-    intercept, ε is for the slopes, with the columns centered.
+    The design is taken as fixed. With an intercept, ε is for the slopes, with the columns
+    centered. Where there is no such ε it raises `NoGuarantee`, with the reason.
 
     Args:
-        loss: gives the design and the weights; its responses are not used.
+        loss: gives the design and the weights. Its responses matter only to a noise model
+            whose scale is not given.
         regularizer: gives the scale c.
-        noise: what is assumed of `y − E y`. It may be left out for a bounded family.
+        noise: what is assumed of `y − E y`; by default `loss.default_noise()`, with a warning if
+            that gives only an asymptotic rate.
         delta: δ, between 0 and 1.
         method: `"paper"` for Appendix D, such as `σ B √(2 log(2p/δ) / n)` with `B = max |Xᵢⱼ|`,
-            times the factor from c to the l1 norm. `"tightest"` uses each column's own length
-            and the spectrum of each group, and is never larger.
+            times the factor from c to the l1 norm, and corrected where the paper is wrong.
+            `"tightest"` is the least of that and the direct bounds. `"simulate"` draws the
+            noise, and lands a few percent above the true quantile.
+        draws: how many to simulate; by default `400 / δ`.
+        seed: fixes those draws.
 
     >>> loss = losses.GLM(jnp.ones((400, 64)), jnp.zeros(400))
     >>> print(f"{jc.rate(loss, reg.L1(), noise.SubGaussian(sigma=1.0), delta=0.05):.3f}")
     0.198
     """
-    if method not in ("tightest", "paper"):
-        raise ValueError(f"method must be 'tightest' or 'paper', not {method!r}")
-    delta = as_scalar(delta, "delta")
-    enforce(probability("delta", delta))
-    norm = scale_of(regularizer, loss)
-    if (own := loss.own_rate(norm, noise, delta)) is not None:
-        if method == "paper":
-            raise ValueError(f"{type(loss).__name__} has only its own rate; leave `method` out")
-        sound = satisfied([probability("delta", delta), *loss.requirements(), *norm.requirements()])
+    if method not in _METHODS:
+        raise ValueError(f"method must be one of {list(_METHODS)}, not {method!r}")
+    norm, delta = scale_of(regularizer, loss), as_scalar(delta, "delta")
+    valid_delta = probability("delta", delta)
+    valid_delta = valid_delta._replace(
+        holds=valid_delta.holds | (loss.has_sure_rate & (delta == 0))
+    )
+    enforce(valid_delta)
+    if noise is not None:
+        expect(noise, Noise, "noise", "noise.SubGaussian(1.0)")
+
+    own = (loss.paper_rate if method == "paper" else loss.own_rate)(norm, noise, delta)
+    if own is not None:
+        if method == "simulate" or not (noise is None or noise.independent_samples):
+            raise NoGuarantee(
+                f"{type(loss).__name__} has a rate of its own, for independent samples; it cannot "
+                "be simulated, nor take another law"
+            )
+        sound = satisfied([valid_delta, *loss.requirements(), *norm.requirements()])
         return jnp.where(sound, own, jnp.nan).astype(loss.start().dtype)
-    width = loss.noise_map().width
-    if noise is None and width == jnp.inf:
-        raise ValueError(
-            "the responses are unbounded, so say what their noise is: noise.SubGaussian(sigma), "
-            "noise.FiniteVariance(sigma), or for counts noise.SubExponential(largest mean, 1/3)"
+
+    chosen, noise = noise is not None, noise or loss.default_noise()
+    if not chosen and not noise.finite_sample:
+        warnings.warn(
+            "this rate is asymptotic: the responses may be overdispersed or correlated, so it "
+            "comes from noise.Bootstrap(). Pass that to accept it, or a model that you trust",
+            WeakGuaranteeWarning,
+            stacklevel=2,
         )
-    noise = Bounded(width) if noise is None else noise
-    expect(noise, Noise, "noise", "noise.SubGaussian(1.0)")
-    eps = _rate(loss, norm, noise, delta, method)
-    if not is_traced(eps) and not np.isfinite(eps):
-        raise ValueError(f"the rate is out of the range of {eps.dtype}; rescale X or use float64")
+    source = loss.noise_map()
+    if method == "paper":
+        _warn_if_it_never_falls(source, norm, loss, noise)
+    eps = map_rate(loss, source, norm, noise, delta, method, draws, seed)
+    if not noise.finite_sample and jax.eval_shape(loss.residuals, loss.start()) is not None:
+        # The responses' own spread includes the signal. Each pilot fit leaves less of that.
+        for _ in range(_PILOT_FITS):
+            pilot = quiet_solve(*lax.stop_gradient((loss, regularizer, eps)))
+            source = source._replace(observed=_residuals(loss, pilot.params))
+            eps = map_rate(loss, source, norm, noise, delta, method, draws, seed)
     return eps
 
 
@@ -89,81 +131,82 @@ def scale_of(regularizer: Regularizer, loss: Loss) -> Norm:
     """The c of Assumption B, which every guarantee needs."""
     check_pair(loss, regularizer)
     if regularizer.scale is None:
-        raise ValueError(f"{type(regularizer).__name__} has no scale c, so Assumption B fails")
+        raise NoGuarantee(f"{type(regularizer).__name__} has no scale c, so Assumption B fails")
     free = regularizer.scale.free(loss.start())
     if free is not None and not is_traced(free) and np.any(free):
-        raise ValueError(
+        raise NoGuarantee(
             "the scale c has a weight of 0, so it does not bound the deviation along those "
             "coordinates. A sum takes c from its first term: put one that has no such weight first"
         )
     return regularizer.scale
 
 
-@partial(jax.jit, static_argnames="method")
-def _rate(loss: Loss, norm: Norm, noise: Noise, delta: Array, method: str) -> Array:
-    gram, params = loss.noise_map().gram, loss.start()
-    noise, delta = jax.tree.map(lambda leaf: jnp.asarray(leaf, params.dtype), (noise, delta))
-    design, center = gram.design, gram.center()
-    # ε is proportional to A, so work with entries up to 1, whose powers stay in range.
-    peaks = design.column_peaks(gram.weights, center)
-    unit = lax.stop_gradient(jnp.where(peaks.max() > 0, peaks.max(), 1))
-    weights, peaks = gram.weights / unit, peaks / unit
+def map_rate(
+    loss: Loss,
+    source: NoiseMap,
+    norm: Norm,
+    noise: Noise,
+    delta: Any,
+    method: str = "tightest",
+    draws: int | None = None,
+    seed: int = 0,
+) -> Array:
+    """`rate`, for this map of the noise in place of the loss's own."""
+    plain, source, remaining = noise.reduce(source, delta)
+    rough = not noise.finite_sample
+    if rough or not plain.has_tail or method == "simulate":
+        if method == "paper":
+            raise NoGuarantee(f"the paper has no rate for {type(noise).__name__} noise")
+        method, draws = "simulate", count_draws(draws, remaining, rough=rough)
+    given = [probability("delta", delta), *noise.requirements()]
+    stream = np.uint32(as_count(seed, "seed", 0))
+    eps = _level(loss, source, norm, plain, remaining, stream, method, draws, rough)
+    if is_traced(eps):
+        return jnp.where(satisfied(given), eps, jnp.nan)
+    must = f"be within the range of {eps.dtype}; rescale X or use float64"
+    enforce(Requirement("the rate", must, eps, np.isfinite(eps)))
+    return eps
 
-    factors, blocks = (
-        jnp.full(params.size, norm.l1_factor(params), params.dtype),
-        norm.blocks(params) or [],
-    )
-    tasks = params.size // design.shape[1]
-    if method == "paper":
-        largest = design.column_peaks(jnp.sign(weights), center).max() * weights
-        lengths, peaks = root(inner(largest, largest)), largest.max()
-        eps = _union_bound(noise.in_paper(), factors * lengths, factors * peaks, delta)
+
+@partial(jax.jit, static_argnames=("method", "draws", "rough"))
+def _level(
+    loss: Loss,
+    source: NoiseMap,
+    norm: Norm,
+    noise: Noise,
+    delta: Array,
+    seed: Array,
+    method: str,
+    draws: int | None,
+    rough: bool,
+) -> Array:
+    params = loss.start()
+    noise, delta = noise.astype(params.dtype), jnp.asarray(delta, params.dtype)
+    if method == "simulate":
+        assert draws is not None
+        key = jax.random.key(seed)
+        eps = simulated_level(source, norm, params, noise, delta, key, draws, rough=rough)
     else:
-        factors = jnp.zeros_like(factors) if blocks else factors
-        for indices, block_weights in blocks:
-            factors = factors.at[indices].max((indices.shape[1] ** 0.5 / block_weights)[:, None])
-        lengths = root(design.column_squares(weights**2, center))
-        lengths, peaks = jnp.repeat(lengths, tasks), jnp.repeat(peaks, tasks)
-        eps = _union_bound(noise, factors * lengths, factors * peaks, delta)
-        # The tasks of one sample may have dependent noise, which only the union bound allows.
-        if tasks == 1 and any(block.indices.shape[1] > 1 for block in blocks):
-            # Neither bound depends on the noise that was drawn, so the smaller costs no more δ.
-            spectra = [_spectrum(design, weights, center, block.indices) for block in blocks]
-            spectrum = Spectrum(*map(jnp.concatenate, zip(*spectra, strict=True)))
-            block_weights = jnp.concatenate([block.weights for block in blocks])
-            eps = jnp.minimum(eps, noise.block_bound(spectrum, block_weights, delta))
-    eps = jnp.where(jnp.isfinite(factors).all(), unit * eps, jnp.inf)
+        eps = (paper_level if method == "paper" else least_level)(
+            source, norm, params, noise, delta
+        )
     requirements = [*loss.requirements(), *norm.requirements(), *noise.requirements()]
     return jnp.where(satisfied([probability("delta", delta), *requirements]), eps, jnp.nan)
 
 
-def _union_bound(noise: Noise, lengths: Array, peaks: Array, delta: Array) -> Array:
-    """The ε at which `Σⱼ P(|aⱼᵀe| > ε) = δ`, for columns aⱼ with these 2- and ∞-norms."""
-    unit = lax.stop_gradient(jnp.where(lengths.max() == 0, 1, lengths.max()))
-    counted = lengths != 0
-    lengths, peaks = (jnp.where(counted, norms / unit, 1) for norms in (lengths, peaks))
-
-    def excess(log_eps: Array) -> Array:
-        tails = noise.log_tail(jnp.exp(log_eps), lengths, peaks)
-        return jax.nn.logsumexp(tails, where=counted) - jnp.log(delta)
-
-    def bisect(excess: Any, limit: Array) -> Array:
-        def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
-            low, high = bracket
-            middle = (low + high) / 2
-            safe = excess(middle) <= 0
-            return jnp.where(safe, low, middle), jnp.where(safe, middle, high)
-
-        return lax.fori_loop(0, _BISECTIONS, halve, varying_like((-limit, limit), excess(limit)))[1]
-
-    # The upper end of the bracket is always a valid rate, once it has moved at all.
-    limit = jnp.log(jnp.finfo(lengths.dtype).max).astype(lengths.dtype) / 2 - 1
-    log_eps = lax.custom_root(excess, limit, bisect, lambda linear, y: y / linear(jnp.ones_like(y)))
-    eps = jnp.where(log_eps < limit, unit * jnp.exp(log_eps), jnp.nan)
-    return jnp.where(log_eps < 1 - limit, 0, eps)
+@jax.jit
+def _residuals(loss: Loss, params: Array) -> Array | None:
+    return loss.residuals(params)
 
 
-def _spectrum(design: Design, weights: Array, center: Array, indices: Array) -> Spectrum:
-    """The norms of `A_Gᵀ A_G` for each row G of `indices`."""
-    values = design.group_eigenvalues(weights, center, indices)
-    return Spectrum(values.sum(axis=1), root(jnp.sum(values**2, axis=1)), values[:, -1])
+def _warn_if_it_never_falls(source: NoiseMap, norm: Norm, loss: Loss, noise: Noise) -> None:
+    """Table 1's cells of "no guarantee": a rate of `1/√n`, times a factor of `√n`."""
+    if isinstance(source, EntryMap) and isinstance(noise, FiniteVariance):
+        factor = norm.l1_factor(loss.start()) / norm.dual(loss.start().at[0, 0].set(1))
+        if not is_traced(factor) and factor**2 >= 0.999 * loss.start().size > 1:
+            warnings.warn(
+                "the paper has no guarantee here: under finite variance, its rate for this norm "
+                "does not fall as the matrix grows. Leave `method` out for the direct bound",
+                WeakGuaranteeWarning,
+                stacklevel=3,
+            )

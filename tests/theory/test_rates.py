@@ -131,7 +131,6 @@ def test_under_jit_and_grad(name):
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
-        (lambda: jc.rate(LOSS, reg.L1()), "unbounded"),
         (lambda: jc.rate(LOSS, reg.L1(), 1.0), "noise must be an instance"),
         (lambda: jc.rate(LOSS, reg.L1(), noise.Bounded(1), delta=1), "delta must lie"),
         (lambda: jc.rate(LOSS, reg.L1(), noise.Bounded(1), method="guess"), "method must"),

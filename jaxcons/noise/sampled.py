@@ -1,0 +1,42 @@
+"""Noise whose law the user knows."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcons.noise.base import Noise
+from jaxcons.pytree import static
+
+
+class Sampled(Noise):
+    """Noise of mean 0 that a JAX function `(key, (samples, tasks)) -> e` draws.
+
+    Rates are simulated. The law must not depend on θ*, but samples and tasks may be dependent.
+
+    >>> student = noise.Sampled(lambda key, shape: jax.random.t(key, 5, shape))
+    >>> loss = losses.GLM([[1.0]], [0.0])
+    >>> bool(2.57 < jc.rate(loss, reg.L1(), student) < 2.83)
+    True
+    """
+
+    draw: Callable[[Array, tuple[int, int]], Array] = static()
+
+    def __post_init__(self) -> None:
+        if not callable(self.draw):
+            raise ValueError(f"draw must be a function of (key, shape), not {self.draw!r:.60}")
+
+    @property
+    def assumption(self) -> str:
+        return "drawn from the law of the given sampler"
+
+    @property
+    def independent_samples(self) -> bool:
+        return False
+
+    def sample(self, key: Array, shape: tuple[int, int], dtype: Any) -> Array:
+        noise = jnp.asarray(self.draw(key, shape), dtype)
+        if noise.shape != shape:
+            raise ValueError(f"draw(key, {shape}) must have that shape, not {noise.shape}")
+        return noise
