@@ -7,18 +7,35 @@ from jaxcons.noise import Noise
 from jaxcons.populations import Population
 from jaxcons.pytree import static
 from jaxcons.regularizers import Norm, Regularizer
+from jaxcons.requirements import NoGuarantee
 from jaxcons.solvers import ConvergenceWarning, Solution, Status, lambda_max, solve, solve_path
 from jaxcons.sweeps import Check, SweepResult, load, sweep
-from jaxcons.theory import Bounds, bounds, deviation, rate, threshold
+from jaxcons.theory import (
+    Bounds,
+    Certificate,
+    Fit,
+    WeakGuaranteeWarning,
+    bounds,
+    certify,
+    deviation,
+    fast_bounds,
+    fit,
+    growth,
+    rate,
+    threshold,
+)
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Bounds",
+    "Certificate",
     "Check",
     "ConvergenceWarning",
     "Family",
+    "Fit",
     "Loss",
+    "NoGuarantee",
     "Noise",
     "Norm",
     "Population",
@@ -26,10 +43,15 @@ __all__ = [
     "Solution",
     "Status",
     "SweepResult",
+    "WeakGuaranteeWarning",
     "bases",
     "bounds",
+    "certify",
     "deviation",
     "families",
+    "fast_bounds",
+    "fit",
+    "growth",
     "lambda_max",
     "load",
     "losses",

@@ -3,8 +3,11 @@
 import warnings
 from typing import Any
 
+import jax.numpy as jnp
+from jax import lax
+
 from jaxcons.losses import Loss
-from jaxcons.regularizers import Regularizer
+from jaxcons.regularizers import L1, Regularizer
 from jaxcons.solvers import ConvergenceWarning, Solution, solve
 
 
@@ -12,3 +15,16 @@ def quiet_solve(loss: Loss, regularizer: Regularizer, lam: Any, **options: Any) 
     """`solve`, for a caller that can do without convergence or reads the status itself."""
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         return solve(loss, regularizer, lam, **options)
+
+
+def refit_on_support(
+    loss: Loss, regularizer: Regularizer, solution: Solution, **options: Any
+) -> Solution:
+    """The unpenalized fit with the same zeros, within any constraint that R has."""
+    params = lax.stop_gradient(solution.params)
+    prohibitive = jnp.finfo(params.dtype).max ** 0.4
+    keeps_zeros: Regularizer = L1(jnp.where(params == 0, prohibitive, 0))
+    for _, term in regularizer.summands():
+        keeps_zeros = keeps_zeros + 0 * term if term.constrained else keeps_zeros
+    refit = quiet_solve(loss, keeps_zeros, 1.0, init=params, **options)
+    return refit._replace(lam=jnp.zeros_like(refit.lam))

@@ -33,7 +33,6 @@ from jaxcons.solvers.problem import check_pair
 from jaxcons.theory.pilots import quiet_solve
 
 _METHODS = ("tightest", "paper", "simulate")
-_PILOT_FITS = 2
 
 
 class WeakGuaranteeWarning(UserWarning):
@@ -61,6 +60,7 @@ def rate(
     method: str = "tightest",
     draws: int | None = None,
     seed: int = 0,
+    pilot_fits: int = 2,
 ) -> Array:
     """An ε(n, δ): `deviation` is at most ε with probability at least `1 − δ`.
 
@@ -80,6 +80,7 @@ def rate(
             noise, and lands a few percent above the true quantile.
         draws: how many to simulate; by default `400 / δ`.
         seed: fixes those draws.
+        pilot_fits: how often the bootstrap of a regression fits at its ε, for better residuals.
 
     >>> loss = losses.GLM(jnp.ones((400, 64)), jnp.zeros(400))
     >>> print(f"{jc.rate(loss, reg.L1(), noise.SubGaussian(sigma=1.0), delta=0.05):.3f}")
@@ -120,7 +121,7 @@ def rate(
     eps = map_rate(loss, source, norm, noise, delta, method, draws, seed)
     if not noise.finite_sample and jax.eval_shape(loss.residuals, loss.start()) is not None:
         # The responses' own spread includes the signal. Each pilot fit leaves less of that.
-        for _ in range(_PILOT_FITS):
+        for _ in range(as_count(pilot_fits, "pilot_fits", 0)):
             pilot = quiet_solve(*lax.stop_gradient((loss, regularizer, eps)))
             source = source._replace(observed=_residuals(loss, pilot.params))
             eps = map_rate(loss, source, norm, noise, delta, method, draws, seed)

@@ -1,0 +1,231 @@
+"""What the data alone shows of θ*, and of a fit's expected loss."""
+
+import dataclasses
+import html
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcons.arrays import as_parameter, as_scalar, is_traced
+from jaxcons.losses import GLM, GaussianGraphical, Loss, Nonparametric
+from jaxcons.losses.base import Domain
+from jaxcons.noise import Bootstrap, Gaussian, Noise
+from jaxcons.regularizers import Regularizer
+from jaxcons.requirements import NoGuarantee, Requirement, enforce, expect, finite, probability
+from jaxcons.solvers import Solution
+from jaxcons.solvers.problem import check_pair
+from jaxcons.theory import report
+from jaxcons.theory.excess import OverBall, over_ball
+from jaxcons.theory.intervals import Intervals, Request, intervals_for
+
+# The shares of δ: for the intervals, and for each of the two bounds on the excess loss.
+_FOR_INTERVALS, _FOR_EXCESS = 3 / 4, 1 / 8
+_TRUTH = "θ* means the minimizer of the expected loss"
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Certificate:
+    """Statements that hold together with probability `1 − δ`. Print it for a report.
+
+    θ* minimizes the expected loss. The arrays are NumPy, shaped like θ, in the user's units.
+    """
+
+    coefficients: np.ndarray  #: The fit.
+    intercept: np.ndarray | None
+    names: np.ndarray
+    delta: float
+    assumptions: tuple[str, ...]
+    notes: tuple[str, ...]  #: Why anything is infinite, or only asymptotic.
+    _intervals: Intervals
+    _ball: OverBall | None
+    _noise_is_proved: bool
+    _listed: np.ndarray  #: A mask of the entries that are not repeats.
+
+    @property
+    def lower(self) -> np.ndarray:
+        """`lower ≤ θ* ≤ upper`, in every entry at once."""
+        return self._intervals.lower
+
+    @property
+    def upper(self) -> np.ndarray:
+        """See `lower`."""
+        return self._intervals.upper
+
+    @property
+    def intercept_interval(self) -> tuple[Any, Any]:
+        """The same for the intercept."""
+        return self._intervals.intercept
+
+    @property
+    def signs(self) -> np.ndarray:
+        """±1 where the interval leaves out 0, and 0 where the sign is undecided."""
+        return (self.lower > 0).astype(int) - (self.upper < 0)
+
+    @property
+    def finite_sample(self) -> bool:
+        """Whether all of it is proved at this sample size. If not, some of it is asymptotic."""
+        return self._noise_is_proved and self._intervals.finite_sample
+
+    def excess_loss(self, rho: Any = np.inf) -> Any:
+        """A bound on `L(θ̂) − L(θ)` for every θ with `R(θ) ≤ ρ`; by default, for every θ.
+
+        θ is as the loss takes it, so it is standardized only if the loss was built so.
+        """
+        rho = np.asarray(as_parameter(rho, "rho"), float)
+        enforce(Requirement("rho", "be non-negative", rho, rho >= 0))
+        within = np.full(rho.shape, np.inf) if self._ball is None else self._ball(rho)
+        return np.minimum(within, self._intervals.excess)[()]
+
+    @property
+    def vacuous(self) -> bool:
+        """Whether no sign is certified, and the excess loss may be as bad as the null model's."""
+        return not self.signs.any() and self._headline().vacuous
+
+    def to_dataframe(self) -> Any:
+        """A pandas frame with a row per coefficient."""
+        import pandas as pd
+
+        columns = {"fit": self.coefficients, "lower": self.lower, "upper": self.upper}
+        listed = {name: x[self._listed] for name, x in {**columns, "sign": self.signs}.items()}
+        return pd.DataFrame(listed, index=self.names[self._listed])
+
+    def __repr__(self) -> str:
+        rows = [x[self._listed] for x in (self.names, self.coefficients, self.lower, self.upper)]
+        last = None
+        if self.intercept is not None and self.intercept.size == 1:
+            low, high = np.ravel(self.intercept_interval)
+            last = ("(intercept)", self.intercept.item(), low, high)
+        return report.write(
+            self.delta,
+            self.finite_sample,
+            self._intervals.method,
+            report.Rows(*rows),
+            last,
+            self._headline(),
+            self.notes,
+            self.assumptions,
+        )
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>"
+
+    def _headline(self) -> report.Excess:
+        """The bound over every θ if there is one, and else over those no larger than the fit."""
+        whole, ball = self._intervals, self._ball
+        if whole.excess < np.inf or ball is None:
+            return report.Excess(whole.excess, np.inf, whole.null_excess, whole.finite_sample)
+        bound = float(self.excess_loss(ball.own_size))
+        return report.Excess(bound, ball.own_size, ball.null_excess, self._noise_is_proved)
+
+
+def certify(
+    loss: Loss,
+    regularizer: Regularizer,
+    solution: Solution,
+    delta: Any = 0.05,
+    *,
+    noise: Noise | None = None,
+    asymptotic: bool = True,
+) -> Certificate:
+    """Simultaneous intervals for θ*, and a bound on the excess loss of a fit at any λ.
+
+    For least squares the intervals are `θ̂ − H⁻¹∇L_n(θ̂) ± t s √((H⁻¹)ⱼⱼ / n)`, by Student's t
+    and Bonferroni's inequality. It computes in float64, and cannot be traced.
+
+    Args:
+        loss: `L_n`, with its data.
+        regularizer: R, which sets the balls of `excess_loss`.
+        solution: one fit. It need not have converged, and may be a refit.
+        delta: δ, for all the statements together.
+        noise: as for `rate`.
+        asymptotic: whether to give asymptotic statements where there are no proved ones.
+
+    >>> loss = losses.GLM([[1.0], [1.0], [1.0], [1.0]], [2.9, 3.1, 3.0, 3.0])
+    >>> cert = jc.certify(loss, reg.L1(), jc.solve(loss, reg.L1(), 0.5))
+    >>> print(cert.lower.round(2), cert.upper.round(2), cert.signs)
+    [2.85] [3.15] [1]
+    """
+    check_pair(loss, regularizer)
+    expect(solution, Solution, "solution", "jc.solve(loss, regularizer, lam)")
+    if is_traced((loss, regularizer, solution, delta, noise)):
+        raise ValueError("a certificate cannot be traced: return the fit, and certify it outside")
+    if solution.params.shape != loss.params_shape:
+        raise ValueError(
+            f"solution must be one fit with params of shape {loss.params_shape}, "
+            f"not {solution.params.shape}"
+        )
+    delta = as_scalar(delta, "delta")
+    enforce(probability("delta", delta), finite("solution.params", solution.params))
+    if noise is not None:
+        expect(noise, Noise, "noise", "noise.SubGaussian(1.0)")
+    names = report.labels(loss.names, loss.params_shape)
+    with jax.enable_x64(True):
+        loss, regularizer, solution = jax.tree.map(_widened, (loss, regularizer, solution))
+        return _certify(loss, regularizer, solution, float(delta), noise, asymptotic, names)
+
+
+def _certify(
+    loss: Loss,
+    regularizer: Regularizer,
+    solution: Solution,
+    delta: float,
+    noise: Noise | None,
+    asymptotic: bool,
+    names: np.ndarray,
+) -> Certificate:
+    params, intercept, notes = np.asarray(solution.params), np.asarray(solution.intercept), []
+    intervals = Intervals(np.full(params.shape, -np.inf), np.full(params.shape, np.inf), "", True)
+    ball, left = None, delta * _FOR_EXCESS
+    try:
+        if noise is None:
+            # A link that is not canonical has no rate, but its sandwich intervals hold.
+            has_rate = not isinstance(loss, GLM | Nonparametric) or loss.family.canonical
+            noise = loss.default_noise() if has_rate else Bootstrap()
+        if not (noise.finite_sample or asymptotic):
+            raise NoGuarantee("the noise model is asymptotic, and that was declined")
+    except NoGuarantee as reason:
+        noise = None
+        notes.append(f"Nothing is certified: {reason}.")
+
+    if noise is not None:
+        try:
+            request = Request(params, intercept, noise, delta * _FOR_INTERVALS, left, asymptotic)
+            if (found := intervals_for(loss, request)) is None:
+                left = delta
+                raise NoGuarantee("this loss has none, or its θ* is not unique")
+            intervals = found
+        except NoGuarantee as reason:
+            notes.append(f"No intervals: {reason}.")
+        try:
+            ball = over_ball(loss, regularizer, solution.params, solution.lam, noise, left)
+        except NoGuarantee as reason:
+            notes.append(f"No bound on the excess loss from R: {reason}.")
+
+    symmetric = Domain.SYMMETRIC in loss.domain
+    return Certificate(
+        np.asarray(loss.coefficients(solution.params)),
+        intercept if loss.intercept else None,
+        names,
+        delta,
+        (*(() if noise is None else _assumptions(loss, noise)), *intervals.assumptions),
+        (*intervals.notes, *notes),
+        intervals,
+        ball,
+        noise is not None and noise.finite_sample,
+        np.triu(np.ones(params.shape, bool)) if symmetric else np.ones(params.shape, bool),
+    )
+
+
+def _assumptions(loss: Loss, noise: Noise) -> tuple[str, ...]:
+    if isinstance(loss, GaussianGraphical) and isinstance(noise, Gaussian):
+        return ("the samples are independent draws of one Gaussian", _TRUTH)
+    fixed = ("X and the weights do not depend on the noise",)
+    has_design = isinstance(loss, GLM | Nonparametric) and not noise.adaptive_design
+    return (f"the noise is {noise.assumption}", *(fixed * has_design), _TRUTH)
+
+
+def _widened(leaf: Any) -> Any:
+    narrow = isinstance(leaf, jax.Array) and leaf.dtype == jnp.float32
+    return leaf.astype(jnp.float64) if narrow else leaf

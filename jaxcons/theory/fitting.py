@@ -1,0 +1,153 @@
+"""A fit with no tuning: λ from the theory, and a certificate from the data."""
+
+import warnings
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxcons.arrays import Numeric, as_scalar, column_names, is_traced
+from jaxcons.control import select
+from jaxcons.losses import Loss
+from jaxcons.noise import Noise
+from jaxcons.pytree import Node, static
+from jaxcons.regularizers import Regularizer
+from jaxcons.requirements import as_count, enforce, expect, nonnegative, probability
+from jaxcons.solvers import ConvergenceWarning, Solution, solve
+from jaxcons.solvers.problem import check_pair
+from jaxcons.theory.certificate import Certificate, certify
+from jaxcons.theory.pilots import refit_on_support
+from jaxcons.theory.rates import rate
+from jaxcons.theory.square_root import square_root_rate
+
+_METHODS = ("tightest", "paper", "simulate", "sqrt")
+
+
+class Fit(Node):
+    """What `fit` returns.
+
+    The parameters of both solutions are for the loss as it was given. ε, λ, the objectives and
+    the gaps are those of the problem that was solved, which is standardized by default.
+    """
+
+    loss: Loss
+    regularizer: Regularizer
+    noise: Noise
+    delta: Numeric
+    eps: Array
+    lam: Array
+    solution: Solution  #: The refit, if there is one.
+    penalized: Solution  #: The fit at λ.
+    #: Whether ε is a proved rate, so that Theorem 1 holds for `penalized` if α ≥ 1.
+    finite_sample: bool = static()
+
+    @property
+    def coefficients(self) -> Array:
+        """θ̂ in the units of the user's own columns."""
+        return self.loss.coefficients(self.solution.params)
+
+    @property
+    def intercept(self) -> Array:
+        """The intercept that goes with `coefficients`."""
+        return self.solution.intercept
+
+    @cached_property
+    def certificate(self) -> Certificate:
+        """`certify` for this fit, with its noise and its δ."""
+        return certify(self.loss, self.regularizer, self.solution, self.delta, noise=self.noise)
+
+    def predict(self, X: Any = None, **options: Any) -> Array:
+        """The loss's own `predict` at the fit: for a GLM, the mean response at the rows of X."""
+        if not hasattr(self.loss, "predict"):
+            raise ValueError(f"{type(self.loss).__name__} predicts nothing; use `coefficients`")
+        fitted, given = next(iter(self.loss.names), None), column_names(X)
+        for place, (ours, theirs) in enumerate(zip(fitted or (), given or (), strict=False)):
+            if ours != theirs:
+                raise ValueError(f"column {place} of X is {theirs!r}, but was {ours!r} in the fit")
+        inputs = (*(() if X is None else (X,)), self.solution.params)
+        intercept = (self.solution.intercept,) if self.loss.intercept else ()
+        return self.loss.predict(*inputs, *intercept, **options)
+
+    def __repr__(self) -> str:
+        if is_traced(self) or not isinstance(self.lam, Array | np.ndarray) or self.lam.ndim:
+            return super().__repr__()
+        params, kind = self.solution.params, "proved" if self.finite_sample else "asymptotic"
+        return (
+            f"Fit({np.count_nonzero(params)} of {params.size} nonzero, λ = {self.lam:.4g}, "
+            f"ε = {self.eps:.4g} ({kind}, δ = {self.delta:g}); see .certificate)"
+        )
+
+
+def fit(
+    loss: Loss,
+    regularizer: Regularizer,
+    delta: Any = 0.05,
+    alpha: Any = 1.0,
+    *,
+    noise: Noise | None = None,
+    standardize: bool = True,
+    refit: bool = False,
+    method: str = "tightest",
+    seed: int = 0,
+    **solve_options: Any,
+) -> Fit:
+    """Minimize `L_n(θ) + λ R(θ)` at `λ = α ε(n, δ)`.
+
+    That λ keeps the noise out, and shrinks too much to predict well. For prediction pass
+    `refit=True`, and for least squares also `method="sqrt"`.
+
+    Args:
+        loss: `L_n`, with its data in any units.
+        regularizer: R.
+        delta: δ, for the rate and for the certificate.
+        alpha: α. Theorem 1 needs α ≥ 1; the certificate does not.
+        noise: as for `rate`.
+        standardize: whether R sees columns of unit spread. A constraint keeps the user's units.
+        refit: whether to fit again, with no penalty, on the coefficients that are not zero.
+        method: one of those of `rate`; or `"sqrt"`, the square-root lasso, which needs no σ.
+        seed: fixes any simulation.
+        **solve_options: `tol`, `max_steps` or `solver`, as for `solve`.
+
+    >>> X = jax.random.normal(jax.random.key(0), (200, 4))
+    >>> y = 1 + 2 * X[:, 0] + jax.random.normal(jax.random.key(1), (200,))
+    >>> fit = jc.fit(losses.GLM(X, y, intercept=True), reg.L1())
+    >>> print(fit.certificate.signs, fit.certificate.finite_sample)
+    [1 0 0 0] True
+    """
+    check_pair(loss, regularizer)
+    if method not in _METHODS:
+        raise ValueError(f"method must be one of {list(_METHODS)}, not {method!r}")
+    if unknown := solve_options.keys() - {"tol", "max_steps", "solver"}:
+        raise TypeError(f"fit() got unexpected keyword arguments {sorted(unknown)}")
+    delta, alpha = as_scalar(delta, "delta"), as_scalar(alpha, "alpha")
+    enforce(probability("delta", delta), nonnegative("alpha", alpha))
+    noise = loss.default_noise() if noise is None else noise
+    expect(noise, Noise, "noise", "noise.SubGaussian(1.0)")
+
+    scaled, factors = _standardized(loss) if standardize else (loss, None)
+    rescales = factors is not None and regularizer.constrained
+    penalty = regularizer.in_units(factors) if rescales else regularizer  # type: ignore[arg-type]
+    if method == "sqrt":
+        stream = np.uint32(as_count(seed, "seed", 0))
+        eps, near = square_root_rate(scaled, penalty, delta, alpha, stream, solve_options)
+    else:
+        eps, near = rate(scaled, penalty, noise, delta, method=method, seed=seed), None
+    solution = penalized = solve(scaled, penalty, alpha * eps, init=near, **solve_options)
+
+    if refit:
+        solution = refit_on_support(scaled, penalty, penalized, **solve_options)
+        if not is_traced(solution) and not solution.converged:
+            message = f"the refit {solution.message}. The penalized fit stands in for it"
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        solution = select(solution.converged, solution, penalized)
+    if factors is not None:
+        solution, penalized = (s._replace(params=factors * s.params) for s in (solution, penalized))
+    proved = noise.finite_sample and method != "sqrt"
+    return Fit(loss, regularizer, noise, delta, eps, penalized.lam, solution, penalized, proved)
+
+
+@jax.jit
+def _standardized(loss: Loss) -> tuple[Loss, Array | None]:
+    return loss.standardized()

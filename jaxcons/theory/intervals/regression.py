@@ -1,0 +1,56 @@
+"""Choose the intervals for a GLM: proved ones where they exist, and else asymptotic ones."""
+
+import numpy as np
+
+from jaxcons.losses import GLM, Nonparametric
+from jaxcons.requirements import NoGuarantee
+from jaxcons.theory.intervals.base import Intervals, Request, intervals_for
+from jaxcons.theory.intervals.debiased import debiased
+from jaxcons.theory.intervals.model import Model
+from jaxcons.theory.intervals.proved import least_squares, self_concordant
+from jaxcons.theory.intervals.sandwich import sandwich
+from jaxcons.theory.intervals.unpenalized import Unpenalized
+
+_SAMPLES_PER_COLUMN = 2  # With fewer, the unpenalized fit is too wild for a normal approximation.
+
+
+@intervals_for.register
+def _of_glm(loss: GLM, request: Request) -> Intervals | None:
+    if not loss.family.entrywise:
+        return None
+    model, noise = Model.of(loss), request.noise
+    n, columns = model.samples, len(model.spreads) + model.has_intercept
+    proves = noise.finite_sample and loss.family.canonical
+    reason = (
+        "the noise model is asymptotic" if loss.family.canonical else "the link is not canonical"
+    )
+
+    if n >= (columns + 1 if proves and loss.quadratic else _SAMPLES_PER_COLUMN * columns):
+        fit = Unpenalized.of(
+            model, np.asarray(loss.coefficients(request.params)), request.intercept
+        )
+        if proves and loss.quadratic:
+            return fit.intervals(least_squares(fit, request), loss.params_shape)
+        if proves and (found := self_concordant(fit, request)):
+            return fit.intervals(found, loss.params_shape)
+        if not fit.separated:
+            reason = "there are too few samples for a proved interval" if proves else reason
+            request.allow_asymptotic(reason)
+            return fit.intervals(sandwich(fit, request, reason), loss.params_shape)
+        reason = "the columns separate the responses"
+    else:
+        reason = f"{n} samples are too few to fit {columns} coefficients with no penalty"
+    request.allow_asymptotic(reason)
+    if noise.adaptive_design:
+        raise NoGuarantee(f"{reason}, and the debiased lasso needs a fixed design")
+    return debiased(model, request, reason, loss.params_shape)
+
+
+@intervals_for.register
+def _of_bases(loss: Nonparametric, request: Request) -> Intervals | None:
+    params = request.params.reshape(loss.inner.params_shape)
+    found = _of_glm(loss.inner, request._replace(params=params))
+    shape = loss.params_shape
+    return found and found._replace(
+        lower=found.lower.reshape(shape), upper=found.upper.reshape(shape)
+    )
