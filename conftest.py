@@ -2,6 +2,9 @@
 
 import os
 
+# Two workers share two cores, where a threaded BLAS only waits on itself.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 import jax
 import jax.numpy as jnp
 import matplotlib

@@ -100,6 +100,7 @@ class Certificate:
         return report.write(
             self.delta,
             self.finite_sample,
+            self.vacuous,
             self._intervals.method,
             report.Rows(*rows),
             last,
@@ -194,7 +195,7 @@ def _certify(
             request = Request(params, intercept, noise, delta * _FOR_INTERVALS, left, asymptotic)
             if (found := intervals_for(loss, request)) is None:
                 left = delta
-                raise NoGuarantee("this loss has none, or its θ* is not unique")
+                raise NoGuarantee(f"none is known for this {type(loss).__name__} loss")
             intervals = found
         except NoGuarantee as reason:
             notes.append(f"No intervals: {reason}.")

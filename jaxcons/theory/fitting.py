@@ -74,9 +74,10 @@ class Fit(Node):
         if is_traced(self) or not isinstance(self.lam, Array | np.ndarray) or self.lam.ndim:
             return super().__repr__()
         params, kind = self.solution.params, "proved" if self.finite_sample else "asymptotic"
+        advice = "see .certificate" if params.any() else "no column stands out from this much noise"
         return (
             f"Fit({np.count_nonzero(params)} of {params.size} nonzero, λ = {self.lam:.4g}, "
-            f"ε = {self.eps:.4g} ({kind}, δ = {self.delta:g}); see .certificate)"
+            f"ε = {self.eps:.4g} ({kind}, δ = {self.delta:g}); {advice})"
         )
 
 
@@ -131,7 +132,9 @@ def fit(
     penalty = regularizer.in_units(factors) if rescales else regularizer  # type: ignore[arg-type]
     if method == "sqrt":
         stream = np.uint32(as_count(seed, "seed", 0))
-        eps, near = square_root_rate(scaled, penalty, delta, alpha, stream, solve_options)
+        eps, near = square_root_rate(
+            scaled, penalty, delta, alpha, stream, solve_options, to_select=refit
+        )
     else:
         eps, near = rate(scaled, penalty, noise, delta, method=method, seed=seed), None
     solution = penalized = solve(scaled, penalty, alpha * eps, init=near, **solve_options)

@@ -45,6 +45,7 @@ def labels(names: tuple[tuple[str, ...] | None, ...], shape: tuple[int, ...]) ->
 def write(
     delta: float,
     finite_sample: bool,
+    vacuous: bool,
     method: str,
     rows: Rows,
     intercept: tuple[str, float, float, float] | None,
@@ -54,8 +55,9 @@ def write(
 ) -> str:
     """The report."""
     kind = "proved at this sample size" if finite_sample else "ASYMPTOTIC, not proved"
-    kind = kind if method or excess.bound < np.inf else "vacuous"
-    lines = [f"Certificate with probability {100 * (1 - delta):.10g}%: {kind}"]
+    kind = f"{kind}, and VACUOUS" if vacuous else kind
+    kind = kind if method or excess.bound < np.inf else "VACUOUS"
+    lines = [f"Certificate with probability {100 * (1 - delta):.6g}%: {kind}"]
     if method:
         certified = np.sum((rows.lower > 0) | (rows.upper < 0))
         count = f"{certified} of {len(rows.fit)} signs" if certified else "No sign"

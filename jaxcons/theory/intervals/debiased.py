@@ -9,6 +9,7 @@ import numpy as np
 from jaxcons.losses import GLM
 from jaxcons.noise import Bootstrap
 from jaxcons.regularizers import L1
+from jaxcons.requirements import NoGuarantee
 from jaxcons.theory.intervals.base import Intervals, Request
 from jaxcons.theory.intervals.model import Basis, Model, Task, Terms
 from jaxcons.theory.intervals.sandwich import half_widths, noise_variances
@@ -70,7 +71,7 @@ def _of_task(model: Model, task: Task, count: int, delta: float) -> np.ndarray:
 
 
 def _pilot(model: Model, task: Task) -> tuple[np.ndarray, Terms]:
-    """The slopes of a lasso, refitted on its support unless that fits every sample."""
+    """The slopes of a lasso, refitted on its support."""
     loss = GLM(
         model.X,
         task.y,
@@ -87,7 +88,7 @@ def _pilot(model: Model, task: Task) -> tuple[np.ndarray, Terms]:
     best = task.minimize(basis.columns, predictor)
     penalized, refitted = task.at(predictor), task.at(basis.columns @ best)
     if task.family.concordance > 0 and refitted.value < _SEPARATED * penalized.value:
-        return slopes, penalized
+        raise NoGuarantee("a few columns separate the responses, so their slopes have no limit")
     slopes[chosen] = basis.rotation[: len(chosen)] @ best
     return slopes, refitted
 

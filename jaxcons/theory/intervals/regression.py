@@ -11,13 +11,14 @@ from jaxcons.theory.intervals.proved import least_squares, self_concordant
 from jaxcons.theory.intervals.sandwich import sandwich
 from jaxcons.theory.intervals.unpenalized import Unpenalized
 
-_SAMPLES_PER_COLUMN = 2  # With fewer, the unpenalized fit is too wild for a normal approximation.
+# With fewer samples per column, the unpenalized fit is too wild for a normal approximation.
+_FOR_LEAST_SQUARES, _FOR_OTHER_FAMILIES = 2, 5
 
 
 @intervals_for.register
-def _of_glm(loss: GLM, request: Request) -> Intervals | None:
+def _of_glm(loss: GLM, request: Request) -> Intervals:
     if not loss.family.entrywise:
-        return None
+        raise NoGuarantee("adding a number to a row of θ changes nothing, so θ* is not unique")
     model, noise = Model.of(loss), request.noise
     n, columns = model.samples, len(model.spreads) + model.has_intercept
     proves = noise.finite_sample and loss.family.canonical
@@ -25,7 +26,8 @@ def _of_glm(loss: GLM, request: Request) -> Intervals | None:
         "the noise model is asymptotic" if loss.family.canonical else "the link is not canonical"
     )
 
-    if n >= (columns + 1 if proves and loss.quadratic else _SAMPLES_PER_COLUMN * columns):
+    needed = columns * (_FOR_LEAST_SQUARES if loss.quadratic else _FOR_OTHER_FAMILIES)
+    if n >= (columns + 1 if proves and loss.quadratic else needed):
         fit = Unpenalized.of(
             model, np.asarray(loss.coefficients(request.params)), request.intercept
         )
@@ -47,10 +49,8 @@ def _of_glm(loss: GLM, request: Request) -> Intervals | None:
 
 
 @intervals_for.register
-def _of_bases(loss: Nonparametric, request: Request) -> Intervals | None:
+def _of_bases(loss: Nonparametric, request: Request) -> Intervals:
     params = request.params.reshape(loss.inner.params_shape)
     found = _of_glm(loss.inner, request._replace(params=params))
     shape = loss.params_shape
-    return found and found._replace(
-        lower=found.lower.reshape(shape), upper=found.upper.reshape(shape)
-    )
+    return found._replace(lower=found.lower.reshape(shape), upper=found.upper.reshape(shape))

@@ -13,6 +13,7 @@ from jaxcons.theory.intervals.model import Basis, Model, Task, Terms
 _FLAT = 1e-13
 _SEPARATED = 1e-7  # The share of the curvature that is left when every sample is fitted.
 _IDENTIFIED = 1e-7
+_ROUNDING = 1e-13
 
 
 class TaskFit(NamedTuple):
@@ -28,6 +29,12 @@ class TaskFit(NamedTuple):
     distance: float  #: From the penalized fit.
     gain: float  #: How much lower the loss is than the penalized fit's.
     null_gain: float  #: And than the null model's.
+
+    @property
+    def sensitivity(self) -> np.ndarray:
+        """How far the estimates can move if every response changes by its own size."""
+        size = np.sqrt(self.task.weights @ (self.task.y**2 + self.task.offset**2))
+        return size * np.linalg.norm(self.contrasts, axis=1)
 
 
 class Margins(NamedTuple):
@@ -106,11 +113,16 @@ class Unpenalized(NamedTuple):
         With θ̃ this fit, `L(θ̂) − L(θ*) = [L_n(θ̂) − L_n(θ̃)] + <W, θ̂ − θ̃> + [L(θ̃) − L(θ*)]`.
         """
         estimates = np.array([fit.estimate for fit in self.tasks]).T
-        half_widths = np.where(self.identified, margins.half_widths, np.inf).T
+        rounding = _ROUNDING * np.array([fit.sensitivity for fit in self.tasks])
+        half_widths = np.where(self.identified, margins.half_widths + rounding, np.inf).T
         lower, upper, p = estimates - half_widths, estimates + half_widths, shape[0]
         gains, distances = np.array([(fit.gain, fit.distance) for fit in self.tasks]).T
         finite = np.isfinite(margins.noise).all()
-        excess = np.sum(gains + margins.noise * distances + margins.overfit) if finite else np.inf
+        excess = (
+            np.sum(gains + margins.noise * distances + margins.overfit).clip(min=0)
+            if finite
+            else np.inf
+        )
         note = "A column that is constant, or a combination of others, has no interval."
         return Intervals(
             lower[:p].reshape(shape),
