@@ -5,19 +5,18 @@ No bound here depends on the noise that was drawn, so taking the least costs no 
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcons.arrays import root, varying_like
+from jaxcons.arrays import root
 from jaxcons.noise.base import Envelope, Noise
 from jaxcons.noise.maps import MatrixSizes, NoiseMap, Spectrum
 from jaxcons.noise.tails import chi_square_level
+from jaxcons.roots import sign_change
 from jaxcons.scales import Blocks, Scale
-
-_BISECTIONS = 64
 
 
 def paper_level(source: NoiseMap, scale: Scale, params: Array, noise: Noise, delta: Array) -> Array:
@@ -100,21 +99,13 @@ def _union_bound(noise: Noise, lengths: Array, peaks: Array, delta: Array) -> Ar
     counted = lengths != 0
     lengths, peaks = (jnp.where(counted, norms / unit, 1) for norms in (lengths, peaks))
 
-    def excess(log_eps: Array) -> Array:
+    def shortfall(log_eps: Array) -> Array:
         tails = noise.log_tail(jnp.exp(log_eps), lengths, peaks)
-        return jax.nn.logsumexp(tails, where=counted) - jnp.log(delta)
-
-    def bisect(excess: Callable[[Array], Array], limit: Array) -> Array:
-        def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
-            low, high = bracket
-            middle = (low + high) / 2
-            safe = excess(middle) <= 0
-            return jnp.where(safe, low, middle), jnp.where(safe, middle, high)
-
-        return lax.fori_loop(0, _BISECTIONS, halve, varying_like((-limit, limit), excess(limit)))[1]
+        # On this scale a Gaussian tail is nearly a line, so the root takes few steps.
+        return jnp.arcsinh(jnp.log(delta) - jax.nn.logsumexp(tails, where=counted))
 
     # The upper end of the bracket is always a valid rate, once it has moved at all.
-    limit = jnp.log(jnp.finfo(lengths.dtype).max).astype(lengths.dtype) / 2 - 1
-    log_eps = lax.custom_root(excess, limit, bisect, lambda linear, y: y / linear(jnp.ones_like(y)))
+    limit = jnp.log(jnp.finfo(lengths.dtype).max).astype(lengths.dtype) / 4
+    log_eps = sign_change(shortfall, -limit, limit)
     eps = jnp.where(log_eps < limit, unit * jnp.exp(log_eps), jnp.nan)
     return jnp.where(log_eps < 1 - limit, 0, eps)
