@@ -18,7 +18,7 @@ from jaxcons.arrays import machine_eps
 from jaxcons.families import Bernoulli
 from jaxcons.pytree import Node, static
 from jaxcons.requirements import Requirement, enforce
-from jaxcons.roots import bracket
+from jaxcons.roots import bracket, implicit_root
 
 _REACH, _COARSE, _FINE = 15.0, 2**12, 2**15  # The grids on which a user's f is examined.
 
@@ -200,13 +200,15 @@ class OwnMargin(Margin):
 
     def prox(self, v: Array, step: Array, sides: Sides, near: Array) -> Landing:
         # A convex cost has its prox short of a gradient step. Another gets at most that step.
-        far = v - step * self.slope(near, sides)
+        def excess(x: Array) -> Array:
+            return x - v + step * self.slope(x, sides)
+
+        ends = lax.stop_gradient((near, v - step * self.slope(near, sides)))
         low, high = bracket(
-            lambda x: x - v + step * self.slope(x, sides),
-            jnp.minimum(near, far),
-            jnp.maximum(near, far),
+            lambda x: lax.stop_gradient(excess(x)), jnp.minimum(*ends), jnp.maximum(*ends)
         )
         on_kink = self.slope(high, sides) - self.slope(low, sides) > machine_eps(v) ** 0.5
+        high = implicit_root(lambda x: jnp.where(on_kink, x, excess(x)), high)
         bend = self.curvature(high, sides)
         return Landing(
             high, (v - high) / step, jnp.where(on_kink, 1 / step, bend / (1 + step * bend))

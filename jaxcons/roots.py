@@ -70,9 +70,25 @@ def sign_change(function: Callable[[Array], Array], low: Array, high: Array) -> 
             [(x <= low) & (value > 0), (x >= high) & (value < 0)], [x - low, x - high], value
         )
 
-    return lax.custom_root(
-        equation,
-        low,
-        lambda *_: bracket(function, low, high)[1],
-        lambda linear, y: ratio(y, linear(jnp.ones_like(y))),
-    )
+    return lax.custom_root(equation, low, lambda *_: bracket(function, low, high)[1], _entrywise)
+
+
+def implicit_root(
+    equation: Callable[[Array], Array], x: Array, solve: Callable[[Array], Array] | None = None
+) -> Array:
+    """x, which is known to be a root, with the derivatives of the implicit function theorem.
+
+    `solve` inverts the equation's Jacobian, which must be symmetric. It is not needed if each
+    entry is an equation of its own.
+    """
+
+    def tangent(linear: Callable[[Array], Array], y: Array) -> Array:
+        if solve is None:
+            return _entrywise(linear, y)
+        return lax.custom_linear_solve(linear, y, lambda _, b: solve(b), symmetric=True)
+
+    return lax.custom_root(equation, lax.stop_gradient(x), lambda _, x: x, tangent)
+
+
+def _entrywise(linear: Callable[[Array], Array], y: Array) -> Array:
+    return ratio(y, linear(jnp.ones_like(y)))

@@ -102,6 +102,8 @@ class Loss(Node, ABC):
     has_columns: ClassVar[bool] = False
     #: Whether a product with the Hessian costs much less than a gradient.
     has_cheap_hessian: ClassVar[bool] = False
+    #: Whether `hessian` is the second derivative itself, and no mere stand-in for steps.
+    exact_hessian: ClassVar[bool] = True
     #: Whether the start says too little of the curvature to measure stationarity by.
     local_units: ClassVar[bool] = True
     #: Whether `own_rate` holds on every draw, so that δ may be 0.
@@ -179,6 +181,13 @@ class Loss(Node, ABC):
         terms = jnp.abs(inner(params, AutodiffHessian(self, point) @ params))
         hidden = jnp.fmin(4 * eps * terms, eps ** (1 / 3) * jnp.abs(value))
         return point._replace(rounding=rounding + hidden)
+
+    def reevaluate(self, params: Array, point: Point) -> Point:
+        """`evaluate` at the θ of `point`, in a form that JAX can differentiate.
+
+        Only a loss whose `evaluate` iterates, as for an intercept, needs to define this.
+        """
+        return self.evaluate(params)
 
     def value_at(self, point: Point) -> Array:
         """`L_n` itself at a point, with any constant that `point.value` leaves out."""

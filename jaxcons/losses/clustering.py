@@ -75,6 +75,7 @@ class Clustering(Loss):
     n: int = static()  #: The sample size that a rate is for.
 
     local_units = False
+    exact_hessian = False
 
     def __init__(
         self,

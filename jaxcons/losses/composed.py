@@ -45,6 +45,10 @@ class Composed(Loss):
     def local_units(self) -> bool:  # type: ignore[override]
         return self.inner.local_units
 
+    @property
+    def exact_hessian(self) -> bool:  # type: ignore[override]
+        return self.inner.exact_hessian
+
     def __call__(self, params: Array, intercept: Array | None = None) -> Array:
         return self.inner(self.arrangement(self.as_params(params)), intercept)
 
@@ -59,6 +63,9 @@ class Composed(Loss):
 
     def evaluate(self, params: Array) -> Point:
         return self._outer(params, self.inner.evaluate(self.arrangement(params)))
+
+    def reevaluate(self, params: Array, point: Point) -> Point:
+        return self._outer(params, self.inner.reevaluate(self.arrangement(params), point.cache))
 
     def value_at(self, point: Point) -> Array:
         return self.inner.value_at(point.cache)

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcons.arrays import Numeric, inner, is_traced, machine_eps, ratio, varying_like
+from jaxcons.arrays import Numeric, inner, is_traced, machine_eps, ratio, root, varying_like
 from jaxcons.conjugate_gradient import conjugate_gradient
+from jaxcons.minres import minres
 from jaxcons.pytree import Node, static
 
 _SPARSE_SHARE = 0.25
@@ -95,6 +96,12 @@ class Offsets(Node):
             rounding,
             min(2 * len(counts), _MAX_CG_STEPS),
         )[0]
+
+    def respond(self, weights: Array, pull: Array) -> Array:
+        """The b with `totals(weights · spread(b))` nearest to `pull`, which may be any vector."""
+        unit = ratio(jnp.ones_like(pull), root(self.totals(weights)))
+        scaled = minres(lambda b: unit * self.totals(weights * self.spread(unit * b)), unit * pull)
+        return unit * scaled[0]
 
     def minimize(
         self, derivatives: Callable[[Array], tuple[Array, Array]], level: Array, concordance: float

@@ -1,6 +1,7 @@
 """Losses that are a weighted mean of one cost per entry of θ."""
 
 from abc import abstractmethod
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from jaxcons.losses.entries import Entries, Offsets
 from jaxcons.losses.likelihood import runs_off
 from jaxcons.pytree import Node, static
 from jaxcons.requirements import Requirement, enforce, nonnegative
+from jaxcons.roots import implicit_root
 
 _ROUGH = 1e-6  # The accuracy of the offsets in a Hessian that only steps use.
 
@@ -71,7 +73,21 @@ class Entrywise(Loss):
         return jnp.zeros(self.entries.shape, self.weights.dtype)
 
     def evaluate(self, params: Array) -> Point:
-        terms, offsets = self.fit(self.take(params))
+        return self._point(params, *self.fit(self.take(params)))
+
+    def reevaluate(self, params: Array, point: Point) -> Point:
+        if (offsets := self.offsets) is None:
+            return self.evaluate(params)
+        eta = self.take(params)
+        best = implicit_root(
+            lambda b: offsets.totals(self.weighted(self.terms(eta + offsets.spread(b)).slope)),
+            point.intercept,
+            partial(offsets.respond, self.weighted(point.cache.curvature)),
+        )
+        terms = self.terms(eta + offsets.spread(best))
+        return self._point(params, terms, offsets.normalized(best, self.weights))
+
+    def _point(self, params: Array, terms: Terms, offsets: Array) -> Point:
         value = self.mean(terms.value)
         rounding = (
             4

@@ -42,6 +42,7 @@ class GaussianPosterior(Loss):
     positive: Array  #: The share of each label that is 1; NaN if it is no label.
 
     local_units = False
+    exact_hessian = False
 
     def __init__(self, X: Any, y: Any) -> None:
         X, y = as_matrix(X, "X", "(samples, features)"), on_host(as_numeric(y, "y")) * 1.0

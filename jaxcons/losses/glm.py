@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxcons.arrays import (
     Numeric,
@@ -42,6 +42,7 @@ from jaxcons.requirements import (
     nonnegative,
     sample_weights,
 )
+from jaxcons.roots import implicit_root
 
 
 class _Fitted(NamedTuple):
@@ -121,7 +122,7 @@ class GLM(Loss):
             origin=None,
         )
         if family.eta_limit < np.inf and not intercept:
-            self._assign(origin=feasible_start(self))
+            self._assign(origin=feasible_start(lax.stop_gradient(self)))
 
     def __call__(self, params: Any, intercept: Any = None) -> Array:
         params = self.as_params(params)
@@ -208,6 +209,25 @@ class GLM(Loss):
 
     def evaluate(self, params: Array) -> Point:
         return self._point(params, self._plus_offset(self.design.matvec_on_support(params)))
+
+    def reevaluate(self, params: Array, point: Point) -> Point:
+        eta, y = self._plus_offset(self.design.matvec(params)), self.y
+        shift = self.mean(point.cache.eta - eta) if self.intercept else jnp.zeros_like(y[0])
+        # A weight of zero can rise, so its sample counts here unless it would overflow.
+        kept = (self.weights > 0) | jnp.isfinite(self.family.curvature(eta + shift, y) ** 2)
+        if self.intercept:
+            hessian = self.hessian(point)
+            shift = implicit_root(
+                lambda b: self.mean(self.family.residual(self._in_domain(eta + b, kept), y)),
+                shift,
+                lambda pull: self.mean(hessian.intercept_change(pull)),
+            )
+        eta = self._in_domain(eta + shift, kept)
+        return point._replace(
+            intercept=self._intercept(params, shift),
+            gradient=self.design.rmatvec(self.weights * self.family.residual(eta, y)),
+            cache=point.cache._replace(eta=eta),
+        )
 
     def value_at(self, point: Point) -> Array:
         return self._mean_loss(point.cache.eta)
@@ -308,9 +328,10 @@ class GLM(Loss):
         kind = WeightedGram if self.family.entrywise else SoftmaxGram
         return kind(self.design, self.weights * variance, self.intercept)
 
-    def _in_domain(self, eta: Array) -> Array:
-        """η, with a harmless value where the weight is zero."""
-        return jnp.where(self.weights > 0, eta, min(0.0, self.family.eta_limit - 1))
+    def _in_domain(self, eta: Array, kept: Array | None = None) -> Array:
+        """η, with a harmless value where the weight is zero, or else where it is not `kept`."""
+        kept = self.weights > 0 if kept is None else kept
+        return jnp.where(kept, eta, min(0.0, self.family.eta_limit - 1))
 
     def _given(self, intercept: Any, usage: str) -> Array:
         if intercept is None and self.intercept:
@@ -341,10 +362,14 @@ class GLM(Loss):
         value = inner(self.weights, self.family.fenchel_young(eta, self.y, 0.0))
         rounding = 4 * machine_eps(eta) * (value + inner(self.weights, jnp.abs(residual * eta)))
         gradient = self.design.rmatvec(self.weights * residual)
-        intercept = shift - self._center_effect(params)
-        if not self.family.entrywise:
-            intercept -= intercept.mean()  # The loss ignores a common shift, so choose none.
+        intercept = self._intercept(params, shift)
         return Point(params, intercept, value, rounding, gradient, _Fitted(eta, variance, residual))
+
+    def _intercept(self, params: Array, shift: Array) -> Array:
+        """The b for the user's columns, given that for the design's."""
+        intercept = shift - self._center_effect(params)
+        # If the loss ignores a common shift, choose none.
+        return intercept if self.family.entrywise else intercept - intercept.mean()
 
     def _mean_loss(self, eta: Array) -> Array:
         return inner(self.weights, self.family.loss(eta, self.y))

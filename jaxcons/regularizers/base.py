@@ -16,6 +16,7 @@ from jaxcons.arrays import Numeric, as_numeric, as_scalar, inner, machine_eps, r
 from jaxcons.pytree import Node
 from jaxcons.regularizers.maps import Copies, LinearMap
 from jaxcons.requirements import Requirement, enforce, nonnegative
+from jaxcons.saddle import Block, Saddle
 from jaxcons.scales import Blocks
 
 
@@ -235,6 +236,23 @@ class Regularizer(Node, ABC):
         Where there is a choice, it should let θ move along `pull`.
         """
         return self
+
+    # Derivatives of a fit.
+
+    def saddle(self, like: Array, lam: Array, step: Array) -> Saddle:
+        """A convex `λR` in blocks whose proxes JAX can differentiate; by default, in one.
+
+        `step` is in the units of θ, and is one number unless R is `Separable`.
+        """
+        cost = functools.partial(self.times, lam)
+        return Saddle([Block(cost, lambda v, step: self.prox(v, lam * step), step)])
+
+    def remainder(self, params: Array) -> Array:
+        """R less the `convex_model` that touches it at θ, that model being held where it is."""
+        if self.convex:
+            return jnp.zeros((), params.dtype)
+        at = lax.stop_gradient(params)
+        return self(params) - self.convex_model(at, at, 1.0)(params)
 
 
 Method = TypeVar("Method", bound=Callable[..., Any])

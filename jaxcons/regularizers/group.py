@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -100,8 +101,7 @@ class Group(Norm, Separable):
             return jnp.where((jnp.abs(v) < ceiling) | (pull == 0), v, jnp.sign(v) * ceiling)
         if step.ndim == 0 or (self.partition.labels is None and step.shape == (len(v), 1)):
             return v * jnp.maximum(1 - ratio(pull, spread(self._lengths(v), v), 1), 0)
-        length = spread(self._prox_lengths(v, pull), v)
-        return v * ratio(length, length + pull, 1)
+        return _shrink(self.partition, v, pull)
 
     def dual(self, w: ArrayLike) -> Array:
         return self.block_levels(as_float(w)).max()
@@ -149,26 +149,6 @@ class Group(Norm, Separable):
     def _lengths(self, values: Array) -> Array:
         return root(self.partition.sums(values**2))
 
-    def _prox_lengths(self, v: Array, pull: Array) -> Array:
-        """Each group's norm ρ after the prox: the root of `Σⱼ vⱼ² / (ρ + pullⱼ)² = 1`, or 0.
-
-        The sum to the power −1/2 is concave in ρ, and linear if the pulls are equal, so
-        Newton's method climbs to the root from 0, and most often in a step or two.
-        """
-        sums = self.partition.sums
-
-        def climb(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            length, _, steps = state
-            shifted = self.partition.spread(length, v) + pull
-            squares = ratio(v, shifted) ** 2
-            total = sums(squares)
-            rise = ratio(total, sums(ratio(squares, shifted))) * jnp.maximum(root(total) - 1, 0)
-            # The next error is about the square of this one.
-            return length + rise, jnp.any(total > 1 + machine_eps(v) ** 0.75), steps + 1
-
-        start = varying_like((jnp.zeros_like(sums(v)), jnp.array(True), jnp.array(0)), v * pull)
-        return lax.while_loop(lambda s: s[1] & (s[2] < _MAX_NEWTON_STEPS), climb, start)[0]
-
     def _prox_ceilings(self, sizes: Array, pull: Array) -> Array:
         """Each group's largest entry τ after the prox: the root of `Σⱼ (|vⱼ| − τ)₊ / pullⱼ = 1`.
 
@@ -200,3 +180,44 @@ class Group(Norm, Separable):
         if self.weights is not None and self.weights.shape != (count,):
             shape = self.weights.shape
             raise ValueError(f"there are {count} groups, but weights has shape {shape}")
+
+
+@jax.custom_jvp
+def _shrink(partition: Partition, v: Array, pull: Array) -> Array:
+    """The prox of the groups' 2-norms, with a step times a weight, `pull`, for each coordinate.
+
+    A group's norm ρ after it is the root of `Σⱼ vⱼ² / (ρ + pullⱼ)² = 1`, or 0. The sum to the
+    power −1/2 is concave in ρ, and linear if the pulls are equal, so Newton's method climbs to
+    the root from 0, and most often in a step or two.
+    """
+    sums = partition.sums
+
+    def climb(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        length, _, steps = state
+        shifted = partition.spread(length, v) + pull
+        squares = ratio(v, shifted) ** 2
+        total = sums(squares)
+        rise = ratio(total, sums(ratio(squares, shifted))) * jnp.maximum(root(total) - 1, 0)
+        # The next error is about the square of this one.
+        return length + rise, jnp.any(total > 1 + machine_eps(v) ** 0.75), steps + 1
+
+    start = varying_like((jnp.zeros_like(sums(v)), jnp.array(True), jnp.array(0)), v * pull)
+    length = lax.while_loop(lambda s: s[1] & (s[2] < _MAX_NEWTON_STEPS), climb, start)[0]
+    length = partition.spread(length, v)
+    return v * ratio(length, length + pull, 1)
+
+
+@_shrink.defjvp
+def _shrink_derivative(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (partition, v, pull), (_, change, pull_change) = primals, tangents
+
+    def total(values: Array) -> Array:
+        return partition.spread(partition.sums(values), v)
+
+    landed = _shrink(*primals)
+    length = root(total(landed**2))
+    unit, shifted = ratio(landed, length), length + pull
+    free = change - unit * pull_change
+    weights = ratio(unit, shifted)
+    growth = ratio(total(weights * free), total(weights * unit))
+    return landed, ratio(length, shifted, 1) * free + weights * pull * growth

@@ -107,7 +107,8 @@ class KL(Regularizer):
         return jnp.asarray(self.prior / self.prior.sum(), like.dtype)
 
     def _log_prior(self, like: Array) -> Array:
-        return jnp.log(self._prior(like))
+        prior = self._prior(like)
+        return jnp.where(prior == 0, -jnp.inf, jnp.log(jnp.where(prior == 0, 1, prior)))
 
 
 class _PlusOne(Norm):

@@ -1,6 +1,6 @@
 """Groups that may overlap, as a latent norm."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -8,9 +8,11 @@ from jax.typing import ArrayLike
 
 from jaxcons.accelerated import Curvature, accelerate
 from jaxcons.arrays import as_float, inner, machine_eps, ratio, varying_like
-from jaxcons.regularizers.base import Lift, compiled
+from jaxcons.regularizers.base import Lift, Regularizer, compiled
+from jaxcons.regularizers.implicit_prox import implicit_prox
 from jaxcons.regularizers.overlapping import OnCopies
-from jaxcons.regularizers.splitting import THOROUGH, rounding_of_a_step
+from jaxcons.regularizers.splitting import THOROUGH, natural_step, rounding_of_a_step
+from jaxcons.saddle import Blocks, Saddle
 
 _STEPS_BETWEEN_CHECKS, _MAX_CHECKS = 25, 2000
 
@@ -50,7 +52,7 @@ class LatentGroup(OnCopies):
 
     @compiled
     def prox(self, v: ArrayLike, step: ArrayLike, tol: ArrayLike = 0.0) -> Array:
-        return prox_by_parts(self.lifted(), as_float(v), step, tol)
+        return prox_by_parts(self, as_float(v), step, tol)
 
     def dual(self, w: ArrayLike) -> Array:
         return self.disjoint.dual(self.copies(as_float(w)))
@@ -61,6 +63,9 @@ class LatentGroup(OnCopies):
 
     def lifted(self) -> Lift:
         return Lift(self.disjoint, self.copies, self.parts)
+
+    def saddle(self, like: Array, lam: Array, step: Array) -> Saddle:
+        return saddle_of_parts(self.lifted(), like, lam, step)
 
     def _best_split(self, params: Array) -> _Split:
         """Douglas-Rachford splitting, until a dual value confirms the parts."""
@@ -96,14 +101,36 @@ class LatentGroup(OnCopies):
         )
 
 
-def prox_by_parts(lift: Lift, v: Array, step: ArrayLike, tol: ArrayLike) -> Array:
-    """The prox of a lifted regularizer: a regression of v on the copies of its coordinates."""
+def prox_by_parts(regularizer: Regularizer, v: Array, step: ArrayLike, tol: ArrayLike) -> Array:
+    """The prox of a regularizer that can be `lifted`."""
+
+    def iterate(regularizer: Regularizer, v: Array, step: Array, tol: Array) -> Array:
+        lift = cast(Lift, regularizer.lifted())
+        return regularizer.feasible(lift.copies.transpose(_prox_parts(lift, v, step, tol)))
+
+    return implicit_prox(iterate, regularizer, v, *(jnp.asarray(x, v.dtype) for x in (step, tol)))
+
+
+def saddle_of_parts(lift: Lift, like: Array, lam: Array, step: Array) -> Saddle:
+    """`Regularizer.saddle`, with the parts as its variables."""
     on_parts, copies, _ = lift
-    step, start = jnp.asarray(step, v.dtype), jnp.zeros_like(copies(v))
+    saddle = on_parts.saddle(copies(like), lam, step)
+
+    def locate(params: Array, pull: Array, memory: Any) -> Blocks:
+        t = natural_step(params, pull)
+        return saddle.locate(_prox_parts(lift, params + t * pull, t * lam, 0.0), copies(pull), None)
+
+    return saddle._replace(locate=locate, params=lambda x: copies.transpose(saddle.params(x)))
+
+
+def _prox_parts(lift: Lift, v: Array, step: Array, tol: ArrayLike) -> Array:
+    """The parts of the prox: a regression of v on the copies of its coordinates."""
+    on_parts, copies, _ = lift
+    start = jnp.zeros_like(copies(v))
     memory = on_parts.blank_memory(start)
     # Where the parts' prox itself iterates, a step is dearer, and rounded more.
     effort, blur = (THOROUGH, 1) if memory is None else (THOROUGH._replace(max_steps=2000), 1000)
-    parts = accelerate(
+    return accelerate(
         lambda parts: copies(copies.transpose(parts) - v),
         lambda parts, rate, *rest: on_parts.warm_prox(parts, rate * step, *rest),
         start,
@@ -114,4 +141,3 @@ def prox_by_parts(lift: Lift, v: Array, step: ArrayLike, tol: ArrayLike) -> Arra
         memory=memory,
         noise=blur * rounding_of_a_step(v, on_parts.feasible(start)),
     ).params
-    return copies.transpose(parts)

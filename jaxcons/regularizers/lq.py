@@ -80,7 +80,8 @@ class Lq(Regularizer):
         shares = _powers(sizes / sizes.max(), q)
         weights = ratio(shares.sum(), shares, jnp.inf) ** (1 / q - 1)
         # The cap keeps a zero at zero as an infinite weight would, and overflows nothing.
-        return L1()._replace(weights=jnp.minimum(weights, jnp.finfo(params.dtype).max ** 0.4))
+        weights = jnp.minimum(weights, jnp.finfo(params.dtype).max ** 0.4)
+        return L1()._replace(weights=lax.stop_gradient(weights))
 
 
 def local_prox(regularizer: Regularizer, v: Array, step: Array, start: Array) -> Array:

@@ -3,14 +3,16 @@
 from collections.abc import Callable, Iterator
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxcons.arrays import as_float, inner, level, machine_eps, ratio
 from jaxcons.regularizers.base import Feature, Lift, Norm, Regularizer, compiled
+from jaxcons.regularizers.latent import saddle_of_parts
 from jaxcons.regularizers.norm_functions import NormFunction, Own
 from jaxcons.requirements import Requirement, enforce, expect
-from jaxcons.roots import sign_change
+from jaxcons.roots import bracket, implicit_root
+from jaxcons.saddle import Saddle
 
 
 class OfNorm(Regularizer):
@@ -50,18 +52,30 @@ class OfNorm(Regularizer):
     def prox(self, v: ArrayLike, step: ArrayLike) -> Array:
         # It is the norm's own prox, at the step μ that equals `step r′(‖θ‖)` where θ lands.
         v = as_float(v)
-        step, size = jnp.asarray(step, v.dtype), self.norm(v)
+        step, eps = jnp.asarray(step, v.dtype), machine_eps(v)
 
+        def equation(mu: Array) -> Array:
+            size = self.norm(self.norm.prox(v, mu))
+            # On a kink of r, what fixes μ is that the norm stays where r's two pieces meet.
+            below, above = (size + side * eps**0.5 * lax.stop_gradient(size) for side in (-1, 1))
+            on_kink = self.r.slope(below) < (1 - eps**0.25) * self.r.slope(above)
+            return jnp.where(on_kink, self.r(below) - self.r(above), mu - self._pull(size, step))
+
+        mu = OfNorm._norm_step(*lax.stop_gradient((self, v, step)))
+        return self.norm.prox(v, implicit_root(equation, mu))
+
+    def _norm_step(self, v: Array, step: Array) -> Array:
         def surplus(mu: Array) -> Array:
-            return mu - jnp.where(
-                step > 0, step * self.r.slope(self.norm(self.norm.prox(v, mu))), 0
-            )
+            return mu - self._pull(self.norm(self.norm.prox(v, mu)), step)
 
         # Either bound on μ may be infinite: by overflow, or by a pull on a free coordinate.
         penalized = v - self.norm.ignored(v)
-        steepest = jnp.where(step > 0, step * self.r.slope(size), 0)
-        highest = jnp.fmin(steepest, 2 * self.norm.dual(penalized))
-        return self.norm.prox(v, sign_change(surplus, jnp.zeros_like(highest), highest))
+        highest = jnp.fmin(self._pull(self.norm(v), step), 2 * self.norm.dual(penalized))
+        return bracket(surplus, jnp.zeros_like(highest), highest)[1]
+
+    def _pull(self, size: Array, step: Array) -> Array:
+        slope = self.r.slope(size)
+        return step * jnp.where((step > 0) | (slope < jnp.inf), slope, 0)
 
     @property
     def scale(self) -> Norm | None:
@@ -87,6 +101,10 @@ class OfNorm(Regularizer):
     def lifted(self) -> Lift | None:
         lift = self.norm.lifted()
         return lift and lift._replace(on_parts=self._replace(norm=lift.on_parts))
+
+    def saddle(self, like: Array, lam: Array, step: Array) -> Saddle:
+        lift = self.lifted()
+        return saddle_of_parts(lift, like, lam, step) if lift else super().saddle(like, lam, step)
 
     def fenchel_young(self, params: Array, z: Array, lam: Array) -> tuple[Array, Array]:
         # The conjugate is `λ r*(‖z‖_* / λ)`.

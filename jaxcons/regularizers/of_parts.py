@@ -94,6 +94,9 @@ class OfSum(Regularizer):
         model = self.term.convex_model(self._total(params), self.copies.transpose(pull), progress)
         return of_parts(model, self.copies)
 
+    def remainder(self, params: Array) -> Array:
+        return self.term.remainder(self.copies.transpose(params))
+
     def _total(self, params: Array) -> Array:
         # Parts that meet a constraint may add up to a θ that misses it by a rounding.
         return self.term.feasible(self.copies.transpose(params))

@@ -19,6 +19,7 @@ from jaxcons.pytree import static
 from jaxcons.regularizers.base import Regularizer, compiled
 from jaxcons.regularizers.separable import Separable
 from jaxcons.regularizers.splitting import (
+    FOR_A_DERIVATIVE,
     FOR_A_GAP,
     FOR_A_STEP,
     THOROUGH,
@@ -26,6 +27,7 @@ from jaxcons.regularizers.splitting import (
     rounding_of_a_step,
 )
 from jaxcons.requirements import Requirement
+from jaxcons.saddle import Block, Blocks, Saddle
 
 _MAX_LEVELS = 40
 
@@ -142,6 +144,31 @@ class OnSymmetric(Regularizer):
         pull = jnp.where(self._hidden(pull), 0, pull)
         model = self.term.convex_model(self._seen(params), pull, progress)
         return on_symmetric(model, self.free_diagonal)
+
+    def saddle(self, like: Array, lam: Array, step: Array) -> Saddle:
+        """The term's blocks, then a free diagonal, then the multipliers."""
+        of_term, hidden = self.term.saddle(like, lam, step), self._hidden(like)
+        count = len(of_term.blocks)
+
+        def locate(params: Array, pull: Array, memory: Any) -> Blocks:
+            effort = FOR_A_DERIVATIVE._replace(ceiling=0.0)
+            memory = self._prox(params + step * pull, lam * step, memory, effort)[1]
+            held = lam * memory.multipliers
+            own = of_term.locate(self._seen(params), jnp.where(hidden, 0, pull) + held, memory.term)
+            return [*own, jnp.diagonal(params), held]
+
+        def params(x: Blocks) -> Array:
+            matrix = of_term.params(x)
+            return jnp.where(hidden, x[count], (matrix + matrix.T) / 2)
+
+        diagonal = Block.free(jnp.diagonal(jnp.broadcast_to(step, like.shape)))
+        saddle = Saddle([*of_term.blocks, diagonal], locate, params, of_term.coupling)
+        return saddle.with_dual(
+            Block.multiplier(step), lambda x: self._seen(of_term.params(x)) - of_term.params(x)
+        )
+
+    def remainder(self, params: Array) -> Array:
+        return self.term.remainder(self._seen(params))
 
     def _prox(
         self, v: Array, step: Array, memory: _Memory, effort: Effort

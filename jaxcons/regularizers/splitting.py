@@ -9,6 +9,7 @@ from one call to the next, so that near the end a call needs only a few steps.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -21,13 +22,21 @@ from jaxcons.accelerated import Curvature, Effort, accelerate
 from jaxcons.arrays import as_float, inner, machine_eps, ratio, varying_like
 from jaxcons.regularizers.allotment import Share, allot, fenchel_young
 from jaxcons.regularizers.base import Feature, Norm, Regularizer, Summand, compiled
+from jaxcons.regularizers.implicit_prox import implicit_prox
 from jaxcons.regularizers.maps import LinearMap
+from jaxcons.saddle import Block, Blocks, Saddle
+from jaxcons.tangents import without_derivative
 
 THOROUGH = Effort(reduction=0.0, max_steps=50_000)
 FOR_A_STEP = Effort(reduction=0.1, max_steps=1000)
 FOR_A_GAP = Effort(reduction=0.01, max_steps=1000)
+FOR_A_DERIVATIVE = Effort(reduction=0.0, max_steps=5000)
 _FOR_A_LEVEL, _MAX_LEVELS = Effort(reduction=1e-2, max_steps=1000), 60
 _ANCHOR = 1e-3
+_FIXED_SIGNS = (
+    "bounds of 0 or infinity that are known when a Box is built stand for signs, and beside this "
+    "penalty have no derivative; build the Box inside the function that is differentiated"
+)
 
 
 def exact_chain(
@@ -158,6 +167,36 @@ class Splitting:
             shares.append((share.taking if term.has_direct_prox else share.holding)(lam * dual))
         return allot(z, shares)
 
+    def saddle(self, lam: Array, step: Array) -> Saddle:
+        """The chain as the primal block, and a dual block for each other term."""
+        # A constraint that acts before another term relies on its bounds being what they are.
+        self.chain[:-1] = [
+            Summand(a, without_derivative(term, _FIXED_SIGNS) if term.constrained else term)
+            for a, term in self.chain[:-1]
+        ]
+
+        def locate(params: Array, pull: Array, memory: Any) -> Blocks:
+            if not self.dualized:
+                return [params]
+            memory = self.blank_memory() if memory is None else memory
+            landing = self.prox(params + step * pull, lam * step, memory, FOR_A_DERIVATIVE)
+            return [params, *self._split(lam * landing.memory)]
+
+        chain = Block(
+            lambda params: sum(term.times(lam * a, params) for a, term in self.chain),
+            lambda v, step: self._through_chain(v, lam * step).params,
+            step,
+        )
+        saddle = Saddle([chain], locate)
+        for (a, _), (g, linear), image in zip(
+            self.dualized, self.compositions, self.images, strict=True
+        ):
+            reach = step * jnp.max(linear.curvature()).astype(step.dtype)
+            # Whatever g is made of, its own prox stands for it.
+            (block,) = Regularizer.saddle(g, image, lam * a, reach).blocks
+            saddle = saddle.with_dual(block._replace(dual=True), partial(_of_first, linear))
+        return saddle
+
     def _through_chain(self, v: Array, step: Array) -> _Landing:
         pulls: list[Array] = []
         for a, term in self.chain:
@@ -180,6 +219,15 @@ class Splitting:
         ]
 
 
+def _of_first(linear: LinearMap, variables: Blocks) -> Array:
+    return linear(variables[0])
+
+
+def _prox_by_splitting(regularizer: Regularizer, v: Array, step: Array, tol: Array) -> Array:
+    splitting = Splitting(regularizer, v)
+    return splitting.prox(v, step, splitting.blank_memory(), THOROUGH._replace(reduction=tol))[0]
+
+
 def _join(arrays: list[Array]) -> Array:
     return jnp.concatenate([array.ravel() for array in arrays])
 
@@ -191,9 +239,13 @@ class Composite(Regularizer):
     def prox(self, v: ArrayLike, step: ArrayLike, tol: ArrayLike = 0.0) -> Array:
         """The prox. If it iterates, it stops once its steps have shortened by the factor `tol`."""
         v = as_float(v)
-        splitting = Splitting(self, v)
-        effort = THOROUGH._replace(reduction=jnp.asarray(tol, v.dtype))
-        return splitting.prox(v, jnp.asarray(step, v.dtype), splitting.blank_memory(), effort)[0]
+        given = self, v, jnp.asarray(step, v.dtype), jnp.asarray(tol, v.dtype)
+        if self.blank_memory(v) is None:
+            return _prox_by_splitting(*given)
+        return implicit_prox(_prox_by_splitting, *given)
+
+    def saddle(self, like: Array, lam: Array, step: Array) -> Saddle:
+        return Splitting(self, like).saddle(lam, step)
 
     def blank_memory(self, params: Array) -> Array | None:
         return Splitting(self, params).blank_memory()

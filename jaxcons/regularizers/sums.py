@@ -13,7 +13,7 @@ from jaxcons.arrays import as_float, is_traced, level
 from jaxcons.regularizers.allotment import penalized
 from jaxcons.regularizers.base import Feature, Lift, Norm, Regularizer, Summand, compiled
 from jaxcons.regularizers.box import Box
-from jaxcons.regularizers.latent import prox_by_parts
+from jaxcons.regularizers.latent import prox_by_parts, saddle_of_parts
 from jaxcons.regularizers.lq import local_prox
 from jaxcons.regularizers.of_parts import of_parts
 from jaxcons.regularizers.separable import Separable
@@ -21,6 +21,7 @@ from jaxcons.regularizers.splitting import Composite, CompositeNorm, exact_chain
 from jaxcons.regularizers.total_variation import TotalVariation
 from jaxcons.requirements import Requirement, nonnegative
 from jaxcons.roots import sign_change
+from jaxcons.saddle import Saddle
 from jaxcons.scales import Blocks
 
 # Under these the proxes still compose when each coordinate has a step of its own.
@@ -90,8 +91,8 @@ class Sum(Composite):
     @compiled
     def prox(self, v: ArrayLike, step: ArrayLike, tol: ArrayLike = 0.0) -> Array:
         v = as_float(v)
-        if self.convex and (lift := self.lifted()) is not None:
-            return self.feasible(prox_by_parts(lift, v, step, tol))
+        if self.convex and self.lifted() is not None:
+            return prox_by_parts(self, v, step, tol)
         if self.convex or self.blank_memory(v) is None:
             return super().prox(v, step, tol)
         step = jnp.asarray(step, v.dtype)
@@ -163,6 +164,14 @@ class Sum(Composite):
     def convex_model(self, params: Array, pull: Array, progress: ArrayLike) -> Regularizer:
         inward = self.feasible(params + pull) - params if self.constrained else pull
         return self._map(lambda term: term.convex_model(params, inward, progress))
+
+    def saddle(self, like: Array, lam: Array, step: Array) -> Saddle:
+        lift = self.lifted()
+        return saddle_of_parts(lift, like, lam, step) if lift else super().saddle(like, lam, step)
+
+    def remainder(self, params: Array) -> Array:
+        rests = (jnp.asarray(a, params.dtype) * term.remainder(params) for a, term in self.terms)
+        return functools.reduce(operator.add, rests)
 
     def _map(self, change: Callable[[Any], Regularizer]) -> "Sum":
         return add(*(Summand(a * b, new) for a, t in self.terms for b, new in change(t).summands()))

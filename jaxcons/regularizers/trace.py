@@ -31,8 +31,7 @@ class Trace(Norm):
             )
 
     def __call__(self, params: ArrayLike) -> Array:
-        matrix = self._matrix(params)
-        return _sketched_sum(matrix) if partial_svd.widths(matrix.shape) else _sum(matrix)
+        return _norm(self._matrix(params))
 
     def prox(self, v: ArrayLike, step: ArrayLike) -> Array:
         v = self._matrix(v)
@@ -80,8 +79,21 @@ def _sum(matrix: Array) -> Array:
     return magnitude(jnp.linalg.svdvals(matrix)).sum()
 
 
-_sketched_sum = jax.custom_jvp(jax.jit(lambda matrix: partial_svd.trace_norm(matrix, _sum)))
-_sketched_sum.defjvp(lambda primals, tangents: jax.jvp(_sum, primals, tangents))
+_sketched_sum = jax.jit(lambda matrix: partial_svd.trace_norm(matrix, _sum))
+
+
+@jax.custom_jvp
+def _norm(matrix: Array) -> Array:
+    return _sketched_sum(matrix) if partial_svd.widths(matrix.shape) else _sum(matrix)
+
+
+@_norm.defjvp
+def _norm_derivative(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # The least subgradient: singular values that are only rounding count as zero.
+    tall, change = (x if len(x) >= len(x.T) else x.T for x in (*primals, *tangents))
+    left, _, right, exact = _parted_svd(tall)
+    counted = exact > 8 * len(exact) ** 0.5 * machine_eps(exact) * exact[0]
+    return _norm(*primals), inner(matmul(left * counted, right), change)
 
 
 def _shrink_by_gram(matrix: Array, step: Array) -> Array:
@@ -104,19 +116,43 @@ def _shrink_derivative(
 ) -> tuple[Array, Array]:
     # The singular vectors have no derivative at tied or zero values, but the product has one.
     (matrix, step), (change, step_change) = primals, tangents
-    left, values, right = jnp.linalg.svd(matrix, full_matrices=False)
-    shrunk, kept = jnp.maximum(values - step, 0), ((values > step) | (step == 0)).astype(step.dtype)
+    if len(matrix) < len(matrix.T):
+        landed, moved = _shrink_derivative((matrix.T, step), (change.T, step_change))
+        return landed.T, moved.T
+    left, values, right, exact = _parted_svd(matrix)
+    kept = (exact > step) | (step == 0)
+    shrunk = jnp.where(kept, values - step, 0)
 
     slopes = ratio(shrunk[:, None] - shrunk, values[:, None] - values)
     symmetric = jnp.where(kept[:, None] == kept, kept, slopes)
-    skew = jnp.where(step == 0, 1, ratio(shrunk[:, None] + shrunk, values[:, None] + values))
-    across, down = matmul(change, right.T), matmul(left.T, change)
+    skew = ratio(shrunk[:, None] + shrunk, values[:, None] + values) + (values[0] == 0) * kept
+    across, share = matmul(change, right.T), jnp.diagonal(skew)
     core = matmul(left.T, across)
     within = symmetric * (core + core.T) / 2 + skew * (core - core.T) / 2
+    within -= core * share + step_change * jnp.diag(kept).astype(step.dtype)
+    return _shrink(matrix, step), matmul(matmul(left, within) + across * share, right)
 
-    share = jnp.diagonal(skew)
-    rows = (
-        matmul(left, within - step_change * jnp.diag(kept)) + (across - matmul(left, core)) * share
-    )
-    beside = matmul(left * share, down - matmul(core, right))
-    return _shrink(matrix, step), matmul(rows, right) + beside
+
+@jax.custom_jvp
+def _parted_svd(tall: Array) -> tuple[Array, Array, Array, Array]:
+    """The SVD of a matrix nearby whose singular values are distinct; and the exact values.
+
+    Second derivatives go through the vectors' own, which would divide by zero at a tie.
+    """
+    left, exact, right = jnp.linalg.svd(tall, full_matrices=False)
+    eps, count = machine_eps(exact), len(exact)
+    gap = exact[0] * min(eps ** (2 / 3), eps**0.5 / count)
+    ramp = gap * jnp.arange(count, 0, -1, dtype=exact.dtype)
+    return left, ramp + jax.lax.cummax(jnp.maximum(exact - ramp, 0), reverse=True), right, exact
+
+
+@_parted_svd.defjvp
+def _parted_svd_derivative(primals: tuple[Array], tangents: tuple[Array]) -> Any:
+    left, values, right, _ = factors = _parted_svd(*primals)
+    across = matmul(tangents[0], right.T)
+    core = matmul(left.T, across)
+    together = ratio(core + core.T, 2 * (values - values[:, None]))
+    apart = ratio(core - core.T, 2 * (values + values[:, None]))
+    turn = matmul(left, together + apart) + ratio(across - matmul(left, core), values)
+    stretch = jnp.diagonal(core)
+    return factors, (turn, stretch, matmul((together - apart).T, right), stretch)

@@ -66,7 +66,7 @@ def best_of_attempts(
         return chosen._replace(steps=best.steps + end.steps)
 
     first = varying_like(unstarted(start, memory, request.valid), request.valid)
-    return lax.fori_loop(0, loss.attempts + 1, advance, first)
+    return lax.fori_loop(0, 1 + loss.attempts * (1 - request.local), advance, first)
 
 
 def _negligible(problem: Problem, point: Point, request: Request) -> Array:

@@ -48,6 +48,7 @@ class Request(NamedTuple):
     tol: Array
     max_steps: Array
     valid: Array  #: If not, the run ends at once.
+    local: Array | bool = False  #: Whether to stay with the local minimum that the start is near.
 
 
 #: `(problem, start, memory, request) -> Progress`. Methods for harder problems wrap `minimize`.
@@ -60,7 +61,7 @@ def minimize(step: Step, problem: Problem, start: Point, memory: Any, request: R
     The gap alone decides the status. The residual is pursued too because a gap can be
     quadratic in the error of θ, and would then leave θ with half the digits.
     """
-    lam, tol, max_steps, valid = request
+    lam, tol, max_steps, valid, _ = request
     certifiable = problem.duality is not None
     success = Status.OPTIMAL if certifiable else Status.STATIONARY
     has_free, newton_first = problem.unsettled(lam), suits_newton(problem)

@@ -37,7 +37,7 @@ def majorize_minimize(
     request: Request,
 ) -> Progress:
     """`method` for `regularizer`, given a `problem` that holds one of its convex models."""
-    lam, _, max_steps, valid = request
+    lam, _, max_steps, valid, local = request
 
     def objective(point: Point) -> Array:
         return point.value + regularizer.times(lam, point.params)
@@ -64,7 +64,8 @@ def majorize_minimize(
             & ((state.stage < _STAGES) | ((end.status <= Status.STATIONARY) & (end.steps > 0))),
         )
 
-    first = _State(unstarted(start, memory, valid), jnp.array(0), start.value, jnp.array(True))
+    stage = jnp.where(local, _STAGES, 0)
+    first = _State(unstarted(start, memory, valid), stage, start.value, jnp.array(True))
     end, _, least, _ = lax.while_loop(
         lambda state: state.going, advance, varying_like(first, valid)
     )

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +13,11 @@ from jax import Array, lax
 from jaxcons.arrays import Numeric, as_parameter, as_scalar, is_traced, varying_like
 from jaxcons.control import select, when
 from jaxcons.losses.base import Loss, Point
-from jaxcons.regularizers import Regularizer, Separable
+from jaxcons.regularizers import Regularizer
+from jaxcons.regularizers.base import Lift
 from jaxcons.requirements import enforce, finite, nonnegative, satisfied
 from jaxcons.solvers.block_coordinate import block_coordinate_step, suits_block_coordinate
+from jaxcons.solvers.derivative import Ending, differentiable, has_derivative
 from jaxcons.solvers.douglas_rachford import Multiplier, douglas_rachford
 from jaxcons.solvers.lifting import Lifted, Total
 from jaxcons.solvers.local_minima import best_of_attempts, descend_majorants
@@ -23,14 +25,16 @@ from jaxcons.solvers.loop import Method, Request, Step, minimize
 from jaxcons.solvers.majorize import majorize_minimize
 from jaxcons.solvers.problem import Problem, check_pair, on_domain
 from jaxcons.solvers.proximal_gradient import proximal_gradient_step
+from jaxcons.solvers.refinement import TOL_FOR_DERIVATIVES, refine
 from jaxcons.solvers.solution import ConvergenceWarning, Solution, Status
-from jaxcons.solvers.working_set import working_set_step
+from jaxcons.solvers.working_set import suits_working_set, working_set_step
+from jaxcons.tangents import pinned, sparse_jvp
 
 #: In order of preference: each step, whether it suits a problem, and what it needs, in words.
 _STEPS: dict[str, tuple[Step, Callable[[Problem], bool], str]] = {
     "working_set": (
         working_set_step,
-        lambda problem: problem.loss.has_columns and isinstance(problem.regularizer, Separable),
+        lambda problem: suits_working_set(problem.loss, problem.regularizer),
         "a loss with columns and a Separable regularizer",
     ),
     "block_coordinate": (block_coordinate_step, suits_block_coordinate, "GaussianGraphical and L1"),
@@ -38,7 +42,7 @@ _STEPS: dict[str, tuple[Step, Callable[[Problem], bool], str]] = {
 }
 _DEFAULT_TOL = {"float32": 1e-4, "float64": 1e-10}
 _DEFAULT_TOL_WITH_KINKS = 1e-7  # There the gap may fall only like 1 / steps.
-_DEFAULT_MAX_STEPS = 200_000
+DEFAULT_MAX_STEPS = 200_000
 
 
 def solve(
@@ -47,7 +51,7 @@ def solve(
     lam: Any,
     *,
     tol: Any = None,
-    max_steps: Any = _DEFAULT_MAX_STEPS,
+    max_steps: Any = DEFAULT_MAX_STEPS,
     init: Any = None,
     solver: str = "auto",
 ) -> Solution:
@@ -55,6 +59,9 @@ def solve(
 
     A plain call raises ValueError on bad input and warns if the fit did not converge. Under
     `jit` or `vmap` the solution's `status` says both, lane by lane.
+
+    `params`, `intercept`, `objective` and `lam` have derivatives with respect to λ and to the
+    arrays in the loss and in the regularizer. See `differentiability` for where they exist.
 
     Args:
         loss: `L_n`, with its data.
@@ -70,6 +77,8 @@ def solve(
     >>> loss = losses.GLM([[1.0, 0.0], [0.0, 1.0]], [3.0, 0.5])
     >>> print(jc.solve(loss, reg.L1(), 0.5).params.round(4))
     [2. 0.]
+    >>> print(jax.jacfwd(lambda lam: jc.solve(loss, reg.L1(), lam).params)(0.5).round(4))
+    [-2.  0.]
     """
     lam = as_scalar(lam, "lam (for several, use solve_path)")
     return _run(loss, regularizer, lam, "lam", tol, max_steps, init, solver)
@@ -81,7 +90,7 @@ def solve_path(
     lams: Any,
     *,
     tol: Any = None,
-    max_steps: Any = _DEFAULT_MAX_STEPS,
+    max_steps: Any = DEFAULT_MAX_STEPS,
     init: Any = None,
     solver: str = "auto",
 ) -> Solution:
@@ -162,8 +171,56 @@ def reported(solution: Solution, loss: Loss, regularizer: Regularizer) -> Soluti
     return solution
 
 
+def pose(
+    loss: Loss, regularizer: Regularizer, init: Array | None
+) -> tuple[Loss, Regularizer, Array | None, Callable[[Array], Array]]:
+    """The problem in the variables that it is solved in, and the map from those to θ."""
+    if init is not None and init.shape != loss.params_shape:
+        raise ValueError(f"init must have shape {loss.params_shape}, not {init.shape}")
+    regularizer = on_domain(regularizer, loss.domain, loss.params_shape)
+    if not (loss.smooth and loss.convex) or (lift := regularizer.lifted()) is None:
+        return loss, regularizer, init, lambda params: params
+    fixed = lax.stop_gradient(regularizer)
+    if init is not None:
+        init = cast(Lift, fixed.lifted()).parts_of(init.astype(loss.start().dtype))
+
+    def total(parts: Array) -> Array:
+        # The parts meet any constraint, and only their sum's rounding is to be mended.
+        params = lift.copies.transpose(parts)
+        return pinned(fixed.feasible(lax.stop_gradient(params)), params)
+
+    return Lifted(loss, Total(lift.copies)), lift.on_parts, init, total
+
+
+@partial(jax.jit, static_argnums=0)
+def _compiled(
+    solver: str, loss: Loss, regularizer: Regularizer, lams: Array, *settings: Array | None
+) -> Solution:
+    tol, max_steps, init = lax.stop_gradient(settings)
+    loss, regularizer, init, total = pose(loss, regularizer, init)
+    solution = _solutions(solver, loss, regularizer, lams, tol, max_steps, init)
+    return solution._replace(params=(jax.vmap(total) if lams.ndim else total)(solution.params))
+
+
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _solve_each(
+def _solutions(solver: str, *inputs: Any) -> Solution:
+    return solve_each(solver, *inputs)[0]
+
+
+@partial(_solutions.defjvp, symbolic_zeros=True)
+def _implicit_derivative(solver: str, primals: Any, tangents: Any) -> tuple[Solution, Solution]:
+    solutions, endings = solve_each(solver, *lax.stop_gradient(primals), for_derivative=True)
+
+    def moving(inputs: tuple[Loss, Regularizer, Array]) -> Solution:
+        loss, regularizer, lams = inputs
+        each = lams.astype(solutions.lam.dtype), solutions, endings
+        one = partial(differentiable, loss, regularizer)
+        return lax.map(lambda fit: one(*fit), each) if lams.ndim else one(*each)
+
+    return sparse_jvp(moving, primals[:3], tangents[:3], where=has_derivative(solutions).any())
+
+
+def solve_each(
     solver: str,
     loss: Loss,
     regularizer: Regularizer,
@@ -171,26 +228,20 @@ def _solve_each(
     tol: Array | None,
     max_steps: Array,
     init: Array | None,
-) -> Solution:
-    """Solve for one λ, or for a vector of them in turn."""
-    if init is not None and init.shape != loss.params_shape:
-        raise ValueError(f"init must have shape {loss.params_shape}, not {init.shape}")
-    regularizer = on_domain(regularizer, loss.domain, loss.params_shape)
-    if loss.smooth and loss.convex and (lift := regularizer.lifted()) is not None:
-        on_parts, copies, parts_of = lift
-        init = None if init is None else parts_of(init.astype(loss.start().dtype))
-        lifted = _solve_each(
-            solver, Lifted(loss, Total(copies)), on_parts, lams, tol, max_steps, init
-        )
-        total = jax.vmap(lambda parts: regularizer.feasible(copies.transpose(parts)))
-        params = total(lifted.params) if lams.ndim else total(lifted.params[None])[0]
-        return lifted._replace(params=params)
+    *,
+    for_derivative: bool = False,
+    local: bool = False,
+) -> tuple[Solution, Any]:
+    """Solve a posed problem for one λ, or for a vector of them in turn.
 
+    For a derivative, each solution comes with its `Ending`. `local` is that of `Request`.
+    """
     origin = loss.start()
     problem = Problem.build(loss, regularizer.convex_model(origin, origin, 0.0))
     null, dtype, method = problem.null, origin.dtype, _choose_method(problem, regularizer, solver)
     lams = lams.astype(dtype)
     default_tol = max(_DEFAULT_TOL[dtype.name], 0 if loss.smooth else _DEFAULT_TOL_WITH_KINKS)
+    loose = tol is not None or default_tol > TOL_FOR_DERIVATIVES[dtype.name]
     tol = jnp.asarray(default_tol if tol is None else tol, dtype)
     max_steps = jnp.minimum(max_steps, 2**30).astype(jnp.int32)
     sound = satisfied(
@@ -204,18 +255,26 @@ def _solve_each(
         ]
     )
 
-    def solve_one(start: tuple[Point, Any], lam: Array) -> tuple[tuple[Point, Any], Solution]:
+    def solve_one(start: tuple[Point, Any], lam: Array) -> tuple[tuple[Point, Any], Any]:
         valid = sound & nonnegative("lam", lam).holds
         hopeless = _lacks_minimum(loss, regularizer, valid & (lam == 0))
-        end = method(problem, *start, Request(lam, tol, jnp.where(hopeless, 0, max_steps), valid))
+        request = Request(lam, tol, jnp.where(hopeless, 0, max_steps), valid, local)
+        if for_derivative and loose:
+            end, last = refine(method, problem, *start, request)
+        else:
+            end = last = method(problem, *start, request)
         end = end._replace(status=jnp.where(hopeless, Status.NO_MINIMUM.value, end.status))
         params, intercept = (jnp.where(valid, x, jnp.nan) for x in end.point[:2])
         value = loss.value_at(end.point) + regularizer.times(lam, end.point.params)
         solution = Solution(
             params, intercept, lam, value, end.gap, end.residual, end.status, end.steps
         )
+        ending = None
+        if for_derivative:
+            ending = Ending(last.point, last.memory, problem.diagonal(last.point))
         # A local minimum must not depend on the rest of the path.
-        return ((end.point, end.memory) if regularizer.convex and loss.convex else start), solution
+        following = (end.point, end.memory) if regularizer.convex and loss.convex else start
+        return following, (solution, ending)
 
     first = loss.evaluate(regularizer.feasible(origin)) if regularizer.constrained else null
     if init is not None:
@@ -237,14 +296,3 @@ def _lacks_minimum(loss: Loss, regularizer: Regularizer, unpenalized: Array) -> 
     if regularizer.constrained or jax.eval_shape(loss.lacks_minimum) is None:
         return False
     return when(unpenalized, lambda: jnp.asarray(loss.lacks_minimum()), jnp.array(False))
-
-
-@_solve_each.defjvp
-def _refuse_derivative(solver: str, primals: Any, tangents: Any) -> Any:
-    # Differentiating the iterations would give a number, and a wrong one.
-    raise NotImplementedError(
-        "solve and solve_path cannot be differentiated; wrap their input in jax.lax.stop_gradient"
-    )
-
-
-_compiled = jax.jit(_solve_each, static_argnums=0)

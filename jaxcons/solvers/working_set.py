@@ -8,9 +8,9 @@ from jax import Array, lax
 from jaxcons.accelerated import Curvature, Effort, Proposal, accelerate
 from jaxcons.arrays import ratio
 from jaxcons.control import across_lanes
-from jaxcons.hessians import NARROW_BLOCK
-from jaxcons.losses.base import Point
-from jaxcons.regularizers import Separable
+from jaxcons.hessians import NARROW_BLOCK, Hessian
+from jaxcons.losses.base import Loss, Point
+from jaxcons.regularizers import Regularizer, Separable
 from jaxcons.solvers.problem import Problem
 
 _SMALLEST_SET = 128
@@ -18,6 +18,11 @@ _HEADROOM = 1.25
 _DENSE_ENOUGH = 1 / 64  # Columns this full are faster as a dense block.
 # There is little use in solving a model well, and even less while its set is incomplete.
 _REDUCTION, _REDUCTION_IF_INCOMPLETE = 0.03, 0.3
+
+
+def suits_working_set(loss: Loss, regularizer: Regularizer) -> bool:
+    """Whether both can be restricted to some rows of θ."""
+    return loss.has_columns and isinstance(regularizer, Separable)
 
 
 def working_set_step(
@@ -37,11 +42,11 @@ def working_set_step(
     active = active.reshape(p, -1).any(axis=1)
     wanted = active | (urgency > 1)
     n_wanted, densities = wanted.sum(), hessian.densities()
-    sizes, first_branch = _set_sizes(p, hessian.max_rank()), jnp.array(0)
+    sizes, first_branch = set_sizes(hessian, p), jnp.array(0)
     if densities is not None:
         # In text or counts a few columns hold most of the entries. Those only fill up a set if
         # they are about to join it, and the first size is only for a set made of them.
-        densities, sizes = densities.reshape(p, -1)[:, 0], _sparse_set_sizes(p, hessian.max_rank())
+        densities = densities.reshape(p, -1)[:, 0]
         urgency = jnp.where((densities > 8 * densities.mean()) & (urgency < 0.9), 0, urgency)
         first_branch = jnp.int32(jnp.sum(densities * wanted) < _DENSE_ENOUGH * n_wanted)
 
@@ -49,9 +54,7 @@ def working_set_step(
         chosen: Array | slice = slice(None)
         model, penalty = hessian, regularizer
         if size < p:
-            # Ranking is many times faster in float32, and gathering is faster in order.
-            rank = jnp.where(active, jnp.inf, jnp.minimum(urgency, 1e30)).astype(jnp.float32)
-            chosen = jnp.sort(lax.top_k(rank, size)[1])
+            chosen = highest(jnp.where(active, jnp.inf, jnp.minimum(urgency, 1e30)), size)
             model, penalty = hessian.restrict(chosen), regularizer.restrict(chosen)
         model = model.model(may_copy=size < p)
         params, gradient = point.params[chosen], point.gradient[chosen]
@@ -81,7 +84,19 @@ def working_set_step(
     return lax.switch(across_lanes(branch), [partial(descend, size) for size in sizes])
 
 
-def _set_sizes(p: int, rank: int) -> list[int]:
+def highest(scores: Array, size: int) -> Array:
+    """The indices of the highest scores."""
+    # Ranking is many times faster in float32, and gathering is faster in order.
+    return jnp.sort(lax.top_k(scores.astype(jnp.float32), size)[1])
+
+
+def set_sizes(hessian: Hessian, p: int) -> list[int]:
+    """The sizes of set that get a compiled branch each. The last is p."""
+    sizes = _dense_set_sizes if hessian.densities() is None else _sparse_set_sizes
+    return sizes(p, hessian.max_rank())
+
+
+def _dense_set_sizes(p: int, rank: int) -> list[int]:
     """Doubling sizes, for as long as a set saves work and a sparse fit could need it; then p."""
     sizes, size = [], _SMALLEST_SET
     # A set that costs far less than checking all p coordinates would only add rounds.

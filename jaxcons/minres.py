@@ -1,0 +1,111 @@
+"""MINRES (Paige and Saunders, 1975), for symmetric systems that may be indefinite or singular."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcons.arrays import inner, machine_eps, ratio, varying_like
+from jaxcons.control import select
+
+_REDUCTION = 1e-10  # Of the residual, unless rounding allows less.
+_LEAST_STEPS, _STEPS_PER_UNKNOWN, _MAX_STEPS = 1000, 20, 50_000
+
+
+class Outcome(NamedTuple):
+    """How well a system was solved."""
+
+    residual: Array  #: As a share of the target.
+    singular: Array  #: What is left of the target lies in the null space.
+
+
+class _Iterate(NamedTuple):
+    solution: Array
+    residual: Array
+
+
+class _State(NamedTuple):
+    current: _Iterate
+    flattest: _Iterate  #: The one whose residual is nearest to the null space.
+    flatness: Array  #: Its `‖Ar‖ / ‖r‖`.
+    basis: tuple[Array, Array]  #: Lanczos's last two vectors, the later first.
+    directions: tuple[Array, Array]
+    link: Array  #: The entry of Lanczos's tridiagonal matrix between those vectors.
+    rotation: tuple[Array, Array]  #: The last of the reflections that make it triangular.
+    column: tuple[Array, Array]  #: Its next column's two entries above the diagonal.
+    size: Array  #: Of the residual.
+    norm: Array  #: An estimate of `‖A‖`.
+    singular: Array
+    steps: Array
+
+
+def minres(apply: Callable[[Array], Array], target: Array) -> tuple[Array, Outcome]:
+    """The shortest x that minimizes `‖apply(x) − target‖`, for a map scaled to entries near 1.
+
+    If the target has a part in the null space, the iterates first settle and then run off along
+    it. The result is then the settled one, less its own part in the direction of its residual.
+    """
+    eps, unit = machine_eps(target), jnp.abs(target).max()
+    target = ratio(target, unit)  # So that no square leaves the range of float32.
+    length = jnp.sqrt(inner(target, target))
+    max_steps = min(_LEAST_STEPS + _STEPS_PER_UNKNOWN * target.size, _MAX_STEPS)
+
+    def advance(state: _State) -> _State:
+        (vector, before), (cos, sin), (near, far) = state.basis, state.rotation, state.column
+        image = apply(vector) - state.link * before
+        diagonal = inner(vector, image)
+        image -= diagonal * vector
+        link = jnp.sqrt(inner(image, image))
+        following = ratio(image, link)
+
+        above, pivot = cos * near + sin * diagonal, sin * near - cos * diagonal
+        column = -cos * link, sin * link
+        flatness, height = jnp.sqrt(pivot**2 + column[0] ** 2), jnp.sqrt(pivot**2 + link**2)
+        cos, sin = pivot / height, link / height
+        # A maps this direction to a unit vector, so a long one is nearly in the null space.
+        direction = (vector - above * state.directions[0] - far * state.directions[1]) / height
+        norm = jnp.maximum(state.norm, jnp.abs(diagonal) + link)
+        size = sin * state.size
+        return _State(
+            current=_Iterate(
+                state.current.solution + cos * state.size * direction,
+                sin**2 * state.current.residual - size * cos * following,
+            ),
+            flattest=select(flatness < state.flatness, state.current, state.flattest),
+            flatness=jnp.minimum(flatness, state.flatness),
+            basis=(following, vector),
+            directions=(direction, state.directions[0]),
+            link=link,
+            rotation=(cos, sin),
+            column=column,
+            size=size,
+            norm=norm,
+            singular=(height == 0) | (norm**2 * inner(direction, direction) > eps**-1.5),
+            steps=state.steps + 1,
+        )
+
+    def unfinished(state: _State) -> Array:
+        large = state.size > max(_REDUCTION, 8 * eps) * length
+        return large & ~state.singular & (state.steps < max_steps)
+
+    blank, zero, one = jnp.zeros_like(target), jnp.zeros_like(length), jnp.ones_like(length)
+    first = _State(
+        current=_Iterate(blank, target),
+        flattest=_Iterate(blank, target),
+        flatness=jnp.inf * one,
+        basis=(ratio(target, length), blank),
+        directions=(blank, blank),
+        link=zero,
+        rotation=(-one, zero),
+        column=(zero, zero),
+        size=length,
+        norm=one,
+        singular=jnp.array(False),
+        steps=jnp.zeros((), jnp.int32),
+    )
+    end = lax.while_loop(unfinished, advance, varying_like(first, length))
+    solution, residual = select(end.singular, end.flattest, end.current)
+    left = inner(residual, residual)
+    solution -= jnp.where(end.singular, ratio(inner(residual, solution), left), 0) * residual
+    return unit * solution, Outcome(ratio(jnp.sqrt(left), length), end.singular)

@@ -1,0 +1,175 @@
+"""`L_n + λR` at a fit, in the form that the implicit rule differentiates."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, cast
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcons.arrays import ratio
+from jaxcons.control import across_lanes
+from jaxcons.hessians import Hessian
+from jaxcons.implicit import Linearized, Objective, Optimum, argmin, minimum
+from jaxcons.losses.autodiff import AutodiffHessian
+from jaxcons.losses.base import Loss, Point
+from jaxcons.minres import Outcome
+from jaxcons.regularizers import Regularizer, Separable
+from jaxcons.saddle import Block, Blocks, Saddle
+from jaxcons.solvers.problem import is_smooth_on_face, step_metric
+from jaxcons.solvers.solution import Solution, Status
+from jaxcons.solvers.working_set import highest, set_sizes, suits_working_set
+from jaxcons.tangents import gated, pinned
+
+
+class Ending(NamedTuple):
+    """Where the solver stopped, at a tolerance tight enough to trust the zeros and the ties."""
+
+    point: Point
+    memory: Any
+    diagonal: Array  #: Of the Hessian there.
+
+
+def has_derivative(solution: Solution) -> Array:
+    """Whether there is a fit to differentiate. If not, all its derivatives are zero."""
+    return solution.status < Status.NO_MINIMUM.value
+
+
+def differentiable(
+    loss: Loss, regularizer: Regularizer, lam: Array, solution: Solution, ending: Ending
+) -> Solution:
+    """The solution for one λ, as a function of the loss, the regularizer and λ."""
+    sound = has_derivative(solution)
+    objective, at = Fitted.locate(loss, regularizer, jnp.where(sound, lam, 0), ending)
+    variables = argmin(objective, at)
+    params = objective.saddle().params(variables)
+    intercept = loss.reevaluate(params, ending.point).intercept if loss.intercept else None
+    moving = {
+        "params": params,
+        "intercept": solution.intercept if intercept is None else intercept,
+        "lam": lam,
+        "objective": minimum(objective, at, variables, solution.objective),
+    }
+    return solution._replace(
+        **{name: pinned(getattr(solution, name), gated(sound, x)) for name, x in moving.items()}
+    )
+
+
+class Fitted(Objective):
+    """The objective near a fit. A loss with kinks joins the penalty, as one more dual block."""
+
+    loss: Loss
+    regularizer: Regularizer
+    lam: Array
+    ending: Ending
+    step: Array
+
+    @classmethod
+    def locate(
+        cls, loss: Loss, regularizer: Regularizer, lam: Array, ending: Ending
+    ) -> tuple["Fitted", Optimum]:
+        """The objective, and all its variables at the optimum."""
+        (point, memory, _), objective = ending, cls(loss, regularizer, lam, ending, lam)
+        objective = objective._replace(step=lax.stop_gradient(objective)._step())
+        saddle = lax.stop_gradient(objective).saddle()
+        if loss.smooth:
+            variables = saddle.locate(point.params, -point.gradient, memory)
+            return objective, Optimum.of(saddle, variables, point.gradient)
+        variables = [*saddle.locate(point.params, -memory.slope, memory.prox_memory), memory.slope]
+        return objective, Optimum.of(saddle, variables, jnp.zeros_like(point.params))
+
+    @property
+    def penalty(self) -> Regularizer:
+        """R, or the convex model that touches it at the fit."""
+        point = self.ending.point
+        return self.regularizer.convex_model(point.params, -point.gradient, 1.0)
+
+    def saddle(self) -> Saddle:
+        saddle = self.penalty.saddle(self.ending.point.params, self.lam, self.step)
+        if self.loss.smooth:
+            return saddle
+        (point, memory, diagonal), loss = self.ending, self.loss
+        convex = loss.majorant(point.params) or loss
+
+        def prox(v: Array, step: Array) -> Array:
+            envelope = convex.envelope(memory.slope, step)
+            return v - step * envelope.evaluate(v - step * memory.slope).gradient
+
+        block = Block(loss, prox, memory.step / diagonal.max(), dual=True)
+        return saddle.with_dual(block, saddle.params)
+
+    def smooth_part(self, params: Array) -> tuple[Array, Array]:
+        value, gradient = jnp.zeros((), params.dtype), jnp.zeros_like(params)
+        if self.loss.smooth:
+            point = self.loss.reevaluate(params, self.ending.point)
+            value, gradient = self.loss.value_at(point), point.gradient
+        if self.regularizer.convex:
+            return value, gradient
+        rest, slope = jax.value_and_grad(self.regularizer.remainder)(params)
+        return value + self.lam * rest, gradient + self.lam * slope
+
+    def linearized(self, at: Optimum) -> Linearized:
+        if suits_working_set(self.loss, self.penalty):
+            return _OnSupport(self, at)
+        return Linearized(self.saddle(), self.curvature(None), at)
+
+    def hessian(self) -> Hessian:
+        """The loss's."""
+        loss, point = self.loss, self.ending.point
+        return loss.hessian(point) if loss.exact_hessian else AutodiffHessian(loss, point)
+
+    def curvature(self, rows: Array | None) -> Callable[[Array], Array]:
+        """The smooth part's Hessian, along some rows of θ or along all."""
+        params, chosen = self.ending.point.params, slice(None) if rows is None else rows
+        of_loss: Callable[[Array], Array] = jnp.zeros_like
+        if self.loss.smooth:
+            of_loss = (self.hessian() if rows is None else self.hessian().restrict(rows)).__matmul__
+        if self.regularizer.convex:
+            return of_loss
+        bend = jax.linearize(jax.grad(self.regularizer.remainder), params)[1]
+        return lambda d: of_loss(d) + self.lam * bend((0 * params).at[chosen].set(d))[chosen]
+
+    def _step(self) -> Array:
+        """Any positive step gives the same derivative. This one scales the linear system."""
+        penalty, (point, _, diagonal) = self.penalty, self.ending
+        if is_smooth_on_face(penalty):
+            diagonal += self.lam * cast(Separable, penalty).curvature(point.params)
+        typical = ratio(diagonal.sum(), jnp.sum(diagonal > 0, dtype=diagonal.dtype), 1)
+        return 1 / step_metric(penalty, jnp.where(diagonal > 0, diagonal, typical))
+
+
+class _OnSupport(Linearized):
+    """The system of a sparse fit, on only the rows of θ that the prox lets move."""
+
+    def __init__(self, objective: Fitted, at: Optimum) -> None:
+        super().__init__(objective.saddle(), objective.curvature(None), at)
+        self.objective, self.penalty = objective, cast(Separable, objective.penalty)
+        landed = self.saddle.blocks[0].land(at.arguments[0])
+        moves = self.penalty.face(landed) & ~self.penalty.on_boundary(landed)
+        self.active = moves.reshape(len(landed), -1).any(axis=1)
+
+    def q(self, pull: Blocks) -> tuple[Blocks, Outcome]:
+        return self._restricted(Linearized.q, pull)
+
+    def correction(self, vector: Blocks, transposed: bool) -> Blocks:
+        if self.penalty.constrained:
+            # A bound that moves takes along coordinates that are off the support.
+            return super().correction(vector, transposed)
+        return self._restricted(lambda on, v: (on.correction(v, transposed), ()), vector)[0]
+
+    def _restricted(self, apply: Callable[..., tuple[Blocks, Any]], vector: Blocks) -> Any:
+        objective, p = self.objective, len(self.active)
+
+        def on_set(size: int) -> tuple[Blocks, Any]:
+            if size == p:
+                return apply(Linearized(self.saddle, self.hessian, self.at), vector)
+            rows = highest(self.active, size)
+            at, step, part = jax.tree.map(lambda x: x[rows], (self.at, objective.step, vector))
+            saddle = self.penalty.restrict(rows).saddle(at.variables[0], objective.lam, step)
+            (result,), outcome = apply(Linearized(saddle, objective.curvature(rows), at), part)
+            return [jnp.zeros_like(vector[0]).at[rows].set(result)], outcome
+
+        sizes = set_sizes(objective.hessian(), p)
+        branch = across_lanes(jnp.sum(self.active.sum() > jnp.array(sizes)))
+        return lax.switch(branch, [partial(on_set, size) for size in sizes])

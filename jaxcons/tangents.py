@@ -1,0 +1,61 @@
+"""Small tools for writing derivative rules."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+
+Tree = TypeVar("Tree")
+
+
+@jax.custom_jvp
+def pinned(value: Tree, moving: Tree) -> Tree:
+    """`value`, with the derivatives of `moving`. The value of `moving` is never computed."""
+    return value
+
+
+@pinned.defjvp
+def _pinned_derivative(primals: tuple[Tree, Tree], tangents: tuple[Tree, Tree]) -> Any:
+    return pinned(*primals), tangents[1]
+
+
+def sparse_jvp(
+    function: Callable[[Tree], Any], primal: Tree, tangent: Tree, where: Array | None = None
+) -> tuple[Any, Any]:
+    """`jax.jvp` in only the leaves whose tangent is no symbolic zero: fixed data costs nothing.
+
+    If `where` is False, no derivative reaches those leaves, not even a NaN.
+    """
+    leaves, structure = jax.tree.flatten(primal)
+    changes = {
+        index: change
+        for index, change in enumerate(jax.tree.leaves(tangent))
+        if not isinstance(change, SymbolicZero) and change.dtype != jax.dtypes.float0
+    }
+
+    def of_moved(moved: dict[int, Array]) -> Any:
+        if where is not None:
+            moved = {index: gated(where, leaf) for index, leaf in moved.items()}
+        return function(structure.unflatten(moved.get(*item) for item in enumerate(leaves)))
+
+    return jax.jvp(of_moved, ({index: leaves[index] for index in changes},), (changes,))
+
+
+def gated(condition: Array, value: Array) -> Array:
+    """`value`, which is a constant wherever the condition is False."""
+    return jnp.where(condition, value, lax.stop_gradient(value))
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(1,))
+def without_derivative(tree: Tree, reason: str) -> Tree:
+    """The tree. Differentiating with respect to any of its leaves is an error."""
+    return tree
+
+
+@without_derivative.defjvp
+def _refuse(reason: str, primals: Any, tangents: Any) -> Any:
+    raise NotImplementedError(reason)
