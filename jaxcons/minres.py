@@ -9,7 +9,7 @@ from jax import Array, lax
 from jaxcons.arrays import inner, machine_eps, ratio, varying_like
 from jaxcons.control import select
 
-_REDUCTION = 1e-10  # Of the residual, unless rounding allows less.
+_REDUCTION = 1e-11, 1e-5  # The range of the residual's fall, unless rounding allows less.
 _LEAST_STEPS, _STEPS_PER_UNKNOWN, _MAX_STEPS = 1000, 20, 50_000
 
 
@@ -36,7 +36,7 @@ class _State(NamedTuple):
     column: tuple[Array, Array]  #: Its next column's two entries above the diagonal.
     size: Array  #: Of the residual.
     norm: Array  #: An estimate of `‖A‖`.
-    singular: Array
+    condition: Array  #: And of its condition number.
     steps: Array
 
 
@@ -49,6 +49,7 @@ def minres(apply: Callable[[Array], Array], target: Array) -> tuple[Array, Outco
     eps, unit = machine_eps(target), jnp.abs(target).max()
     target = ratio(target, unit)  # So that no square leaves the range of float32.
     length = jnp.sqrt(inner(target, target))
+    limit = eps**-0.75  # Beyond this condition number, rounding may be all the curvature there is.
     max_steps = min(_LEAST_STEPS + _STEPS_PER_UNKNOWN * target.size, _MAX_STEPS)
 
     def advance(state: _State) -> _State:
@@ -66,7 +67,7 @@ def minres(apply: Callable[[Array], Array], target: Array) -> tuple[Array, Outco
         # A maps this direction to a unit vector, so a long one is nearly in the null space.
         direction = (vector - above * state.directions[0] - far * state.directions[1]) / height
         norm = jnp.maximum(state.norm, jnp.abs(diagonal) + link)
-        size = sin * state.size
+        size, reach = sin * state.size, jnp.sqrt(inner(direction, direction))
         return _State(
             current=_Iterate(
                 state.current.solution + cos * state.size * direction,
@@ -81,13 +82,15 @@ def minres(apply: Callable[[Array], Array], target: Array) -> tuple[Array, Outco
             column=column,
             size=size,
             norm=norm,
-            singular=(height == 0) | (norm**2 * inner(direction, direction) > eps**-1.5),
+            condition=jnp.maximum(state.condition, jnp.where(height == 0, jnp.inf, norm * reach)),
             steps=state.steps + 1,
         )
 
     def unfinished(state: _State) -> Array:
-        large = state.size > max(_REDUCTION, 8 * eps) * length
-        return large & ~state.singular & (state.steps < max_steps)
+        # The error in x is at most the residual times the condition number.
+        reduction = jnp.maximum(jnp.clip(eps**0.4 / state.condition, *_REDUCTION), 8 * eps)
+        large = state.size > reduction * length
+        return large & (state.condition < limit) & (state.steps < max_steps)
 
     blank, zero, one = jnp.zeros_like(target), jnp.zeros_like(length), jnp.ones_like(length)
     first = _State(
@@ -101,11 +104,12 @@ def minres(apply: Callable[[Array], Array], target: Array) -> tuple[Array, Outco
         column=(zero, zero),
         size=length,
         norm=one,
-        singular=jnp.array(False),
+        condition=one,
         steps=jnp.zeros((), jnp.int32),
     )
     end = lax.while_loop(unfinished, advance, varying_like(first, length))
-    solution, residual = select(end.singular, end.flattest, end.current)
+    singular = end.condition >= limit
+    solution, residual = select(singular, end.flattest, end.current)
     left = inner(residual, residual)
-    solution -= jnp.where(end.singular, ratio(inner(residual, solution), left), 0) * residual
-    return unit * solution, Outcome(ratio(jnp.sqrt(left), length), end.singular)
+    solution -= jnp.where(singular, ratio(inner(residual, solution), left), 0) * residual
+    return unit * solution, Outcome(ratio(jnp.sqrt(left), length), singular)

@@ -18,6 +18,7 @@ from jaxcons.regularizers.maps import Copies, LinearMap
 from jaxcons.requirements import Requirement, enforce, nonnegative
 from jaxcons.saddle import Block, Saddle
 from jaxcons.scales import Blocks
+from jaxcons.tangents import pinned
 
 
 class Summand(NamedTuple):
@@ -246,6 +247,11 @@ class Regularizer(Node, ABC):
         """
         cost = functools.partial(self.times, lam)
         return Saddle([Block(cost, lambda v, step: self.prox(v, lam * step), step)])
+
+    def _leaving(self, v: Array, step: Array, idle: Array, landed: Array) -> Array:
+        """`landed`, the prox of a piecewise linear R, with its derivative where it is still idle."""
+        slope = jax.grad(self)(lax.stop_gradient(v))
+        return pinned(landed, jnp.where(idle, v - step * slope, landed))
 
     def remainder(self, params: Array) -> Array:
         """R less the `convex_model` that touches it at θ, that model being held where it is."""

@@ -76,7 +76,8 @@ class Dirty(Norm, Separable):
 
         highest = sizes.max(axis=1)
         ceiling = sign_change(unused, jnp.zeros_like(highest), highest)[:, None]
-        return jnp.sign(v) * jnp.maximum(jnp.minimum(sizes, ceiling), sizes - step)
+        landed = jnp.where(sizes < ceiling, v, jnp.sign(v) * jnp.maximum(ceiling, sizes - step))
+        return self._leaving(v, step, step == 0, landed)
 
     def dual(self, w: ArrayLike) -> Array:
         return self.block_levels(self._matrix(w)).max()

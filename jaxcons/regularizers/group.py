@@ -98,7 +98,8 @@ class Group(Norm, Separable):
         pull = step * spread(self._weights(v), v)
         if self.ord != 2:
             ceiling = spread(self._prox_ceilings(jnp.abs(v), pull), v)
-            return jnp.where((jnp.abs(v) < ceiling) | (pull == 0), v, jnp.sign(v) * ceiling)
+            landed = jnp.where((jnp.abs(v) < ceiling) | (pull == 0), v, jnp.sign(v) * ceiling)
+            return self._leaving(v, step, pull == 0, landed)
         if step.ndim == 0 or (self.partition.labels is None and step.shape == (len(v), 1)):
             return v * jnp.maximum(1 - ratio(pull, spread(self._lengths(v), v), 1), 0)
         return _shrink(self.partition, v, pull)

@@ -7,13 +7,14 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxcons.arrays import as_float, inner, magnitude, ratio, root
+from jaxcons.arrays import as_float, inner, machine_eps, magnitude, ratio, root
 from jaxcons.pytree import static
 from jaxcons.regularizers.base import Feature, Norm, compiled
 from jaxcons.regularizers.l2 import L2
 from jaxcons.requirements import refuse_traced
-from jaxcons.roots import sign_change
+from jaxcons.roots import bracket, implicit_root
 from jaxcons.scales import Blocks
+from jaxcons.tangents import pinned
 
 
 class KSupport(Norm):
@@ -41,17 +42,14 @@ class KSupport(Norm):
 
     def __call__(self, params: ArrayLike) -> Array:
         sizes = magnitude(as_float(params))
-        largest = self._largest(sizes)
-        # The best u is min(1, |θ| / τ). With r of them at 1, τ is the rest's sum over k − r.
-        rests = sizes.sum() - (jnp.cumsum(largest) - largest)
-        tau = jnp.min(rests / jnp.arange(self.k, 0, -1))
-        return root(inner(sizes, jnp.maximum(sizes, tau)))
+        return root(inner(sizes, jnp.maximum(sizes, self._level(sizes))))
 
     @compiled
     def prox(self, v: ArrayLike, step: ArrayLike) -> Array:
         # v less its projection on the dual ball, which is `min(|v|, max(τ, ρ|v|))` in size.
         v = as_float(v)
-        sizes, radius = jnp.abs(v), jnp.asarray(step, v.dtype)
+        step = jnp.asarray(step, v.dtype)
+        sizes, radius = lax.stop_gradient((jnp.abs(v), step))
         squares = jnp.cumsum(self._largest(sizes) ** 2)
         outside = root(squares[-1]) > radius
         radius = jnp.where(outside, radius, 0)
@@ -67,9 +65,9 @@ class KSupport(Norm):
             shares = ratio(rho * (sizes - tau), (1 - rho) * tau, 1)
             return self.k - jnp.sum(jnp.minimum(shares, 1), where=sizes > tau)
 
-        tau = sign_change(unused, jnp.zeros_like(radius), radius / self.k**0.5)
+        tau = bracket(unused, jnp.zeros_like(radius), radius / self.k**0.5)[1]
         kept = jnp.maximum(sizes - jnp.maximum(tau, factor(tau) * sizes), 0)
-        return jnp.where(outside, jnp.sign(v) * kept, 0)
+        return jnp.where(outside, pinned(jnp.sign(v) * kept, self._on_piece(v, step, kept)), 0)
 
     def dual(self, w: ArrayLike) -> Array:
         return root(jnp.sum(self._largest(jnp.abs(as_float(w))) ** 2))
@@ -84,6 +82,33 @@ class KSupport(Norm):
     def l1_factor(self, params: Array) -> Array:
         self.check_shape(params.shape)
         return jnp.asarray(self.k**0.5, params.dtype)
+
+    def _level(self, sizes: Array) -> Array:
+        # The best u is min(1, |θ| / τ). With r of them at 1, τ is the rest's sum over k − r.
+        largest = self._largest(sizes)
+        rests = sizes.sum() - (jnp.cumsum(largest) - largest)
+        return jnp.min(rests / jnp.arange(self.k, 0, -1))
+
+    def _on_piece(self, v: Array, radius: Array, kept: Array) -> Array:
+        """The prox as a smooth function, while the same entries are zero and the same have u = 1.
+
+        The search for τ often ends on a corner of `unused`, which the prox does not have.
+        Here the unknown is τ / ρ, the size of v from which u is 1.
+        """
+        sizes = jnp.abs(v)
+        level = self._level(kept) + self._largest(lax.stop_gradient(sizes) - kept)[-1]
+        full = sizes >= level - 8 * machine_eps(v) * kept.sum()
+        partial, spare = (kept > 0) & ~full, self.k - jnp.sum(full, dtype=v.dtype)
+
+        def factor(level: Array) -> Array:
+            return ratio(radius, root(jnp.sum(sizes**2, where=full) + spare * level**2))
+
+        def unused(level: Array) -> Array:
+            rho = factor(level)
+            return spare * (1 - rho) * level - jnp.sum(sizes - rho * level, where=partial)
+
+        level = implicit_root(unused, level)
+        return (full | partial) * (v - factor(level) * jnp.where(full, v, jnp.sign(v) * level))
 
     def _largest(self, sizes: Array) -> Array:
         self.check_shape(sizes.shape)

@@ -96,7 +96,10 @@ class Fitted(Objective):
             envelope = convex.envelope(memory.slope, step)
             return v - step * envelope.evaluate(v - step * memory.slope).gradient
 
-        block = Block(loss, prox, memory.step / diagonal.max(), dual=True)
+        def cost(params: Array) -> Array:
+            return convex(params) + loss(point.params) - convex(point.params)
+
+        block = Block(cost, prox, memory.step / diagonal.max(), dual=True)
         return saddle.with_dual(block, saddle.params)
 
     def smooth_part(self, params: Array) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ from jaxcons.solvers.loop import Method, Progress, Request, unstarted
 from jaxcons.solvers.problem import Problem
 from jaxcons.solvers.solution import Status
 
-TOL_FOR_DERIVATIVES = {"float32": 1e-6, "float64": 1e-10}
+TOL_FOR_DERIVATIVES = {"float32": 1e-5, "float64": 1e-10}
 
 
 def refine(

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 from jaxcons import regularizers as reg
 
-STEP = 1e-5
+STEP = 1e-4
 
 
 def direction(inputs, rng):

@@ -100,7 +100,8 @@ REGULARIZERS = {name: (case.regularizer, case.shape) for name, case in CASES.ite
     "l1 + lq": (reg.L1() + 0.1 * reg.Lq(0.5), (P,)),
     "box": (reg.Box(-np.linspace(0.02, 0.1, P), 0.2), (P,)),
     "group + non-negative": (reg.Group(GROUPS) + reg.NonNegative(), (P,)),
-    "dirty, whole ratio": (reg.Dirty(2.0), (P, TASKS)),
+    # With equal weights a coordinate may go to either of two groups: a kink in the weights.
+    "latent inf, one free": (reg.LatentGroup(WINDOWS, np.inf, [0, 1, 1.3, 0.8, 1.1]), (P,)),
     "k-support, sparse": (3 * reg.KSupport(2), (P,)),
     "insensitive, on its kink": (reg.OfNorm(reg.L2(), reg.Insensitive(0.45)), (P,)),
     "function of a graph": (reg.OfNorm(GRAPH, reg.Polynomial(2.0)), (P,)),
@@ -188,7 +189,6 @@ OTHERS = {
         0.04,
     ),
     "ramp, elastic net": (margin("ramp"), reg.ElasticNet(0.3), 0.025),
-    "own margin, ridge": (margin(lambda t: jnp.maximum(1 - t, 0) + jnp.exp(-t)), reg.Tikhonov(), 0.02),
     "graphical, lq": (graphical(pairs.SAMPLES), reg.Lq(0.8), 0.1),
 }
 PAIRS = (

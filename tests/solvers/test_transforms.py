@@ -7,7 +7,6 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 from numpy.testing import assert_allclose
@@ -79,12 +78,6 @@ def test_objects_are_pytrees():
     assert_allclose(jax.jit(loss)(jnp.ones(20)), loss(np.ones(20)))
     assert jax.eval_shape(jc.solve, loss, reg.L1(), 0.1).params.shape == (20,)
     assert jax.tree.leaves(jax.tree.map(lambda _: 0, reg.L1([1, 2]))) == [0]
-
-
-def test_a_derivative_is_refused_rather_than_wrong():
-    loss = losses.GLM(*regression())
-    with pytest.raises(NotImplementedError, match="cannot be differentiated"):
-        jax.jacfwd(lambda lam: jc.solve(loss, reg.L1(), lam).params)(0.1)
 
 
 def test_default_precision_in_a_fresh_process():
