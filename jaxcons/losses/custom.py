@@ -50,7 +50,11 @@ class Custom(Loss):
         data = jax.tree_util.tree_map_with_path(_as_leaf, data)
         init = jnp.asarray(init, float_dtype(init, *jax.tree.leaves(data)))
         self._assign(fn=as_pytree(fn, "fn"), init=init, data=data, known_convex=bool(convex))
-        self._check_start()
+        value, gradient = _value_and_gradient(self)
+        if is_traced(value):
+            self._assign(fn=_closed(self.fn, init, data))
+        else:
+            self._check_start(value, gradient)
 
     def __call__(self, params: Any, intercept: Any = None) -> Array:
         params = self.as_params(params)
@@ -69,9 +73,8 @@ class Custom(Loss):
     def convex(self) -> bool:
         return self.known_convex
 
-    def _check_start(self) -> None:
-        value, gradient = _value_and_gradient(self)
-        if is_traced(value) or (np.isfinite(value) and np.isfinite(gradient).all()):
+    def _check_start(self, value: Array, gradient: Array) -> None:
+        if np.isfinite(value) and np.isfinite(gradient).all():
             return
         what = "the gradient of the loss" if np.isfinite(value) else "the loss"
         try:
@@ -87,6 +90,16 @@ class Custom(Loss):
 @jax.jit
 def _value_and_gradient(loss: Custom) -> tuple[Array, Array]:
     return jax.value_and_grad(loss)(loss.init)
+
+
+def _closed(fn: Callable[..., Array], init: Array, data: tuple[Any, ...]) -> Callable[..., Array]:
+    """`fn` with the traced values that it closes over as leaves, where derivatives find them."""
+    call, found = jax.closure_convert(lambda fn, params, data: fn(params, *data), fn, init, data)
+    if not found:
+        return fn
+    return jax.tree_util.Partial(
+        lambda fn, found, params, *data: call(fn, params, data, *found), fn, found
+    )
 
 
 def as_pytree(fn: Any, name: str) -> Callable[..., Array]:

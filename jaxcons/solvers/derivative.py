@@ -44,13 +44,9 @@ def differentiable(
     objective, at = Fitted.locate(loss, regularizer, jnp.where(sound, lam, 0), ending)
     variables = argmin(objective, at)
     params = objective.saddle().params(variables)
-    intercept = loss.reevaluate(params, ending.point).intercept if loss.intercept else None
-    moving = {
-        "params": params,
-        "intercept": solution.intercept if intercept is None else intercept,
-        "lam": lam,
-        "objective": minimum(objective, at, variables, solution.objective),
-    }
+    moving = {"params": params, "objective": minimum(objective, at, variables, solution.objective)}
+    if loss.intercept:
+        moving["intercept"] = loss.reevaluate(params, ending.point).intercept
     return solution._replace(
         **{name: pinned(getattr(solution, name), gated(sound, x)) for name, x in moving.items()}
     )

@@ -199,7 +199,8 @@ def _compiled(
     tol, max_steps, init = lax.stop_gradient(settings)
     loss, regularizer, init, total = pose(loss, regularizer, init)
     solution = _solutions(solver, loss, regularizer, lams, tol, max_steps, init)
-    return solution._replace(params=(jax.vmap(total) if lams.ndim else total)(solution.params))
+    params = (jax.vmap(total) if lams.ndim else total)(solution.params)
+    return solution._replace(params=params, lam=lams.astype(params.dtype))
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))

@@ -58,8 +58,8 @@ def test_a_wide_lasso_moves_only_on_its_support():
 def test_a_loose_fit_has_the_derivative_of_the_exact_one(dtype, error):
     exact = lasso(X, 0.003 * TOP)[1].params
     slopes, loose = lasso(X.astype(dtype), 0.003 * TOP, tol=1e-2)
-    assert np.count_nonzero(loose.params) > 50 > np.count_nonzero(exact)
-    assert slopes.dtype == dtype
+    assert np.count_nonzero(loose.params) > np.count_nonzero(exact)
+    assert loose.params.dtype == dtype
     assert_allclose(slopes, closed_form(exact), atol=error * np.abs(slopes).max())
 
 

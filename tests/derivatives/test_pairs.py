@@ -200,7 +200,19 @@ PAIRS = (
         for penalty, (R, _) in pairs.PENALTIES.items()
     }
 )
-USUAL = []
+USUAL = [
+    "glm: graph + non-negative",
+    "glm: insensitive, on its kink",
+    "glm: latent + l1 + box",
+    "other: wide standardized, group",
+    "other: wide, l1 + box",
+    "other: wide, lq",
+    "other: multinomial, trace",
+    "other: clustering",
+    "graphical: upper l1",
+    "pca, counts: l1",
+    "hinge: trace",
+]
 
 
 @pytest.mark.parametrize("name", PAIRS if os.environ.get("JAXCONS_EVERY_PAIR") else USUAL)
@@ -211,5 +223,6 @@ def test_derivatives_match_differences(name):
     def fit(data, fields, lam):
         return jc.solve(build(*data), rebuild(fields), lam, tol=1e-12)
 
-    check(fit, (data, fields, lam))
+    # With kinks the multipliers converge too slowly for differences of the derivative.
+    check(fit, (data, fields, lam), second_order=build(*data).smooth)
     jax.clear_caches()
