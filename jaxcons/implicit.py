@@ -29,7 +29,7 @@ from jaxcons.arrays import inner, machine_eps
 from jaxcons.minres import Outcome, minres
 from jaxcons.pytree import Node
 from jaxcons.saddle import Block, Blocks, Saddle
-from jaxcons.tangents import pinned, sparse_jvp
+from jaxcons.tangents import linear_solve, pinned, sparse_jvp
 
 
 class Optimum(NamedTuple):
@@ -120,14 +120,14 @@ def _argmin_derivative(primals: tuple[Objective, Optimum], tangents: Any) -> tup
         ends = [(v - b.land(v)) / b.step if b.dual else b.land(v) for b, v in pairs]
         return ravel_pytree(ends)[0]
 
-    def solve(transposed: bool, _: Any, vector: Array) -> Array:
+    def solve(transposed: bool, vector: Array) -> Array:
         return vector + ravel_pytree(system.correction(unflatten(vector), transposed))[0]
 
     system = lax.stop_gradient(objective).linearized(at)
     # Only higher derivatives apply this matrix, to see how it changes.
     matrix = jax.linearize(lambda x: x - step(objective, x), x)[1]
     push = sparse_jvp(lambda moved: step(moved, x), objective, tangents[0])[1]
-    change = lax.custom_linear_solve(matrix, push, partial(solve, False), partial(solve, True))
+    change = linear_solve(matrix, push, partial(solve, False), partial(solve, True))
     return variables, unflatten(change)
 
 

@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from jaxcons.arrays import machine_eps, ratio, varying_like
 from jaxcons.control import select
+from jaxcons.tangents import linear_solve
 
 _MAX_STEPS = 200
 
@@ -83,9 +84,7 @@ def implicit_root(
     """
 
     def tangent(linear: Callable[[Array], Array], y: Array) -> Array:
-        if solve is None:
-            return _entrywise(linear, y)
-        return lax.custom_linear_solve(linear, y, lambda _, b: solve(b), symmetric=True)
+        return _entrywise(linear, y) if solve is None else linear_solve(linear, y, solve)
 
     return lax.custom_root(equation, lax.stop_gradient(x), lambda _, x: x, tangent)
 

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 Tree = TypeVar("Tree")
+Linear = Callable[[Array], Array]
 
 
 @jax.custom_jvp
@@ -40,9 +41,28 @@ def sparse_jvp(
     def of_moved(moved: dict[int, Array]) -> Any:
         if where is not None:
             moved = {index: gated(where, leaf) for index, leaf in moved.items()}
-        return function(structure.unflatten(moved.get(*item) for item in enumerate(leaves)))
+        merged = [moved.get(index, leaf) for index, leaf in enumerate(leaves)]
+        return function(jax.tree.unflatten(structure, merged))
 
     return jax.jvp(of_moved, ({index: leaves[index] for index in changes},), (changes,))
+
+
+def linear_solve(
+    matrix: Linear, y: Array, solve: Linear, transposed: Linear | None = None
+) -> Array:
+    """`solve(y)`, differentiated as the inverse of `matrix`: symmetric, if not `transposed`."""
+
+    # Under `shard_map` JAX retypes what these close over, which only a nested call tolerates.
+    def nested(function: Linear) -> Callable[..., Array]:
+        return lambda *args: jax.jit(lambda vector: function(vector))(args[-1])
+
+    return lax.custom_linear_solve(
+        nested(matrix),
+        y,
+        nested(solve),
+        transposed and nested(transposed),
+        symmetric=not transposed,
+    )
 
 
 def gated(condition: Array, value: Array) -> Array:

@@ -73,7 +73,7 @@ class Custom(Loss):
     def convex(self) -> bool:
         return self.known_convex
 
-    def _check_start(self, value: Array, gradient: Array) -> None:
+    def _check_start(self, value: Any, gradient: Any) -> None:
         if np.isfinite(value) and np.isfinite(gradient).all():
             return
         what = "the gradient of the loss" if np.isfinite(value) else "the loss"

@@ -249,7 +249,7 @@ class Regularizer(Node, ABC):
         return Saddle([Block(cost, lambda v, step: self.prox(v, lam * step), step)])
 
     def _leaving(self, v: Array, step: Array, idle: Array, landed: Array) -> Array:
-        """`landed`, the prox of a piecewise linear R, with its derivative where it is still idle."""
+        """`landed`, the prox of a piecewise linear R, with its slope in a step or weight of 0."""
         slope = jax.grad(self)(lax.stop_gradient(v))
         return pinned(landed, jnp.where(idle, v - step * slope, landed))
 

@@ -180,7 +180,7 @@ class Splitting:
                 return [params]
             memory = self.blank_memory() if memory is None else memory
             landing = self.prox(params + step * pull, lam * step, memory, FOR_A_DERIVATIVE)
-            return [params, *self._split(lam * landing.memory)]
+            return [params, *(lam * dual for dual in self._split(landing.memory))]
 
         chain = Block(
             lambda params: sum(term.times(lam * a, params) for a, term in self.chain),

@@ -20,7 +20,7 @@ from jaxcons.saddle import Block, Blocks, Saddle
 from jaxcons.solvers.problem import is_smooth_on_face, step_metric
 from jaxcons.solvers.solution import Solution, Status
 from jaxcons.solvers.working_set import highest, set_sizes, suits_working_set
-from jaxcons.tangents import gated, pinned
+from jaxcons.tangents import gated
 
 
 class Ending(NamedTuple):
@@ -39,7 +39,7 @@ def has_derivative(solution: Solution) -> Array:
 def differentiable(
     loss: Loss, regularizer: Regularizer, lam: Array, solution: Solution, ending: Ending
 ) -> Solution:
-    """The solution for one λ, as a function of the loss, the regularizer and λ."""
+    """A stand-in for the solution at one λ that has its derivatives, of any order."""
     sound = has_derivative(solution)
     objective, at = Fitted.locate(loss, regularizer, jnp.where(sound, lam, 0), ending)
     variables = argmin(objective, at)
@@ -47,9 +47,7 @@ def differentiable(
     moving = {"params": params, "objective": minimum(objective, at, variables, solution.objective)}
     if loss.intercept:
         moving["intercept"] = loss.reevaluate(params, ending.point).intercept
-    return solution._replace(
-        **{name: pinned(getattr(solution, name), gated(sound, x)) for name, x in moving.items()}
-    )
+    return solution._replace(**{name: gated(sound, x) for name, x in moving.items()})
 
 
 class Fitted(Objective):

@@ -53,7 +53,9 @@ class Differentiability(Node):
         for name, meaning in _FAULTS.items():
             faulty = ~np.asarray(getattr(self, name)) & (converged | (name == "converged"))
             if faulty.any():
-                lines.append(f"{faulty.sum()} of {faulty.size} fits: " * (faulty.ndim > 0) + meaning)
+                lines.append(
+                    f"{faulty.sum()} of {faulty.size} fits: " * (faulty.ndim > 0) + meaning
+                )
         return "\n".join(lines) or "differentiable"
 
 

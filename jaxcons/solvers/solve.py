@@ -216,7 +216,8 @@ def _implicit_derivative(solver: str, primals: Any, tangents: Any) -> tuple[Solu
         loss, regularizer, lams = inputs
         each = lams.astype(solutions.lam.dtype), solutions, endings
         one = partial(differentiable, loss, regularizer)
-        return lax.map(lambda fit: one(*fit), each) if lams.ndim else one(*each)
+        # Pinned last, the result is also batched along the axes that the plain one would be.
+        return pinned(solutions, lax.map(lambda fit: one(*fit), each) if lams.ndim else one(*each))
 
     return sparse_jvp(moving, primals[:3], tangents[:3], where=has_derivative(solutions).any())
 

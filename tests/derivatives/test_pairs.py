@@ -162,7 +162,10 @@ OTHERS = {
         0.2,
     ),
     "exponential family": (
-        (lambda T, w: losses.ExponentialFamily(T, families.Poisson(), weights=w), (COUNTS, WEIGHTS)),
+        (
+            lambda T, w: losses.ExponentialFamily(T, families.Poisson(), weights=w),
+            (COUNTS, WEIGHTS),
+        ),
         reg.L1(),
         0.1,
     ),
