@@ -67,6 +67,8 @@ def linear_solve(
 
 def gated(condition: Array, value: Array) -> Array:
     """`value`, which is a constant wherever the condition is False."""
+    if not jnp.issubdtype(value.dtype, jnp.floating):
+        return value
     return jnp.where(condition, value, lax.stop_gradient(value))
 
 

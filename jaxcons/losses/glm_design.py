@@ -6,13 +6,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxcons.arrays import Numeric, as_numeric, ratio, root, to_device
 from jaxcons.design import DenseDesign, Design
 from jaxcons.hessians import WeightedGram
 from jaxcons.requirements import enforce, finite
 from jaxcons.sparse import as_sparse, is_sparse, to_design
+from jaxcons.tangents import gated
 
 
 def as_predictors(X: Any, name: str) -> Any:
@@ -58,7 +59,11 @@ def standardized(
     A column with no spread, or none beyond the rounding of the `given` dtype, has the factor 0.
     """
     # Entries of at most 1 have squares that stay in range, whatever the units.
-    peaks = design.column_peaks(jnp.sign(weights), jnp.zeros(design.shape[1], weights.dtype))
+    zeros = jnp.zeros(design.shape[1], weights.dtype)
+    peaks = lax.stop_gradient(design).column_peaks(lax.stop_gradient(jnp.sign(weights)), zeros)
+    # A NaN in one lane of a vmap must not reach the gradient of what the lanes share.
+    guard = partial(gated, jnp.isfinite(peaks).all())
+    design, center, weights = jax.tree.map(guard, (design, center, weights))
     bounded = design.scaled(ratio(jnp.ones_like(peaks), peaks))
     spread = peaks * root(WeightedGram(bounded, weights, center is not None).diagonal())
     if center is not None and jnp.issubdtype(given, jnp.floating):
