@@ -64,10 +64,11 @@ def check(fit, inputs, second_order=True, rtol=2e-5, step=STEP):
         return [*orders, slopes[1]], converged
 
     program = jax.jit(second if second_order else first)
-    orders, converged = zip(*(jax.device_get(program(t)) for t in (-step, 0.0, step)), strict=True)
+    runs = [jax.device_get(program(k * step)) for k in range(-2, 3)]
+    orders, converged = zip(*runs, strict=True)
     assert np.all(converged)
-    before, here, after = np.array(orders)
-    differences = (after - before)[:-1] / (2 * step)
+    far_before, before, here, after, far_after = np.array(orders)
+    differences = (8 * (after - before) - (far_after - far_before))[:-1] / (12 * step)
     # Each field is held to its own size, unless that is lost in the rounding of the others.
     sizes = np.abs(differences) + 0.1 * np.abs(differences[0]).max()
     print("errors", np.max(np.abs(here[1:] - differences) / sizes, axis=1), end=" ")

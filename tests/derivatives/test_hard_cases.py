@@ -159,7 +159,13 @@ def test_tied_and_zero_singular_values_have_two_derivatives():
 
 @pytest.mark.parametrize(
     "regularizer",
-    [reg.Dirty(2.0), reg.KSupport(2), reg.Linf(), reg.LatentGroup([[0, 1], [1, 2]])],
+    [
+        reg.Dirty(2.0),
+        reg.KSupport(2),
+        reg.Linf(),
+        reg.LatentGroup([[0, 1], [1, 2]]),
+        reg.OfNorm(reg.L1(), reg.Insensitive(1.0)),
+    ],
     ids=lambda regularizer: type(regularizer).__name__,
 )
 def test_a_prox_has_the_right_slope_on_every_piece(regularizer):

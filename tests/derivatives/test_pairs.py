@@ -201,12 +201,13 @@ PAIRS = (
         f"{name}: {penalty}": (model, R, lam)
         for name, (model, lam) in MATRIX_LOSSES.items()
         for penalty, (R, _) in pairs.PENALTIES.items()
+        # An entry that is not penalized can lie anywhere beyond its margin.
+        if (name, penalty) != ("hinge", "upper l1")
     }
 )
 USUAL = [
     "glm: graph + non-negative",
-    "glm: insensitive, on its kink",
-    "glm: latent + l1 + box",
+    "glm: latent",
     "other: wide standardized, group",
     "other: wide, l1 + box",
     "other: wide, lq",
