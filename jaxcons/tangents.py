@@ -24,6 +24,17 @@ def _pinned_derivative(primals: tuple[Tree, Tree], tangents: tuple[Tree, Tree]) 
     return pinned(*primals), tangents[1]
 
 
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def pinned_lazily(moving: Callable[..., Array], value: Array, *args: Any) -> Array:
+    """`pinned(value, moving(*args))`, where only a derivative traces `moving`."""
+    return value
+
+
+@partial(pinned_lazily.defjvp, symbolic_zeros=True)
+def _lazy_derivative(moving: Callable[..., Array], primals: Any, tangents: Any) -> Any:
+    return sparse_jvp(lambda args: pinned(primals[0], moving(*args)), primals[1:], tangents[1:])
+
+
 def sparse_jvp(
     function: Callable[[Tree], Any], primal: Tree, tangent: Tree, where: Array | None = None
 ) -> tuple[Any, Any]:

@@ -18,7 +18,7 @@ from jaxcons.regularizers.maps import Copies, LinearMap
 from jaxcons.requirements import Requirement, enforce, nonnegative
 from jaxcons.saddle import Block, Saddle
 from jaxcons.scales import Blocks
-from jaxcons.tangents import pinned
+from jaxcons.tangents import pinned_lazily
 
 
 class Summand(NamedTuple):
@@ -250,8 +250,11 @@ class Regularizer(Node, ABC):
 
     def _leaving(self, v: Array, step: Array, idle: Array, landed: Array) -> Array:
         """`landed`, the prox of a piecewise linear R, with its slope in a step or weight of 0."""
-        slope = jax.grad(self)(lax.stop_gradient(v))
-        return pinned(landed, jnp.where(idle, v - step * slope, landed))
+
+        def moving(term: Regularizer, v: Array, step: Array, idle: Array, landed: Array) -> Array:
+            return jnp.where(idle, v - step * jax.grad(term)(lax.stop_gradient(v)), landed)
+
+        return pinned_lazily(moving, landed, self, v, step, idle, landed)
 
     def remainder(self, params: Array) -> Array:
         """R less the `convex_model` that touches it at θ, that model being held where it is."""

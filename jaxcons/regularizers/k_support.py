@@ -14,7 +14,7 @@ from jaxcons.regularizers.l2 import L2
 from jaxcons.requirements import refuse_traced
 from jaxcons.roots import bracket, implicit_root
 from jaxcons.scales import Blocks
-from jaxcons.tangents import pinned
+from jaxcons.tangents import pinned_lazily
 
 
 class KSupport(Norm):
@@ -67,7 +67,8 @@ class KSupport(Norm):
 
         tau = bracket(unused, jnp.zeros_like(radius), radius / self.k**0.5)[1]
         kept = jnp.maximum(sizes - jnp.maximum(tau, factor(tau) * sizes), 0)
-        return jnp.where(outside, pinned(jnp.sign(v) * kept, self._on_piece(v, step, kept)), 0)
+        landed = pinned_lazily(KSupport._on_piece, jnp.sign(v) * kept, self, v, step, kept)
+        return jnp.where(outside, landed, 0)
 
     def dual(self, w: ArrayLike) -> Array:
         return root(jnp.sum(self._largest(jnp.abs(as_float(w))) ** 2))

@@ -31,8 +31,9 @@ class Differentiability(Node):
     """What `differentiability` found. If the fit did not converge, every flag is False.
 
     >>> twins = losses.GLM([[1.0, 1.0], [2.0, 2.0]], [1.0, 3.0])
-    >>> print(jc.solvers.differentiability(twins, reg.L1(), jc.solve(twins, reg.L1(), 0.5)).unique)
-    False
+    >>> path = jc.solve_path(twins, reg.L1(), [5.0, 0.5])
+    >>> print(jc.solvers.differentiability(twins, reg.L1(), path).unique)
+    [ True False]
     """
 
     converged: Array

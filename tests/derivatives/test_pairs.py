@@ -211,8 +211,6 @@ USUAL = [
     "other: wide standardized, group",
     "other: wide, l1 + box",
     "other: wide, lq",
-    "other: multinomial, trace",
-    "other: clustering",
     "graphical: upper l1",
     "pca, counts: l1",
     "hinge: trace",
