@@ -3,11 +3,8 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.testing import assert_allclose
 
 from jaxcons import regularizers as reg
-
-STEP = 1e-4
 
 
 def direction(inputs, rng):
@@ -41,7 +38,7 @@ def _normalized(node):
     return reg.KL(node.prior / node.prior.sum()) if isinstance(node, reg.KL) else node
 
 
-def check(fit, inputs, second_order=True, rtol=2e-5, step=STEP):
+def check(fit, inputs, second_order=True):
     """Compare along a random direction in all the inputs of `fit`, which gives a `Solution`.
 
     Each field is projected on a fixed vector and differentiated in reverse mode. The second
@@ -64,12 +61,17 @@ def check(fit, inputs, second_order=True, rtol=2e-5, step=STEP):
         return [*orders, slopes[1]], converged
 
     program = jax.jit(second if second_order else first)
-    runs = [jax.device_get(program(k * step)) for k in range(-2, 3)]
-    orders, converged = zip(*runs, strict=True)
-    assert np.all(converged)
-    far_before, before, here, after, far_after = np.array(orders)
-    differences = (8 * (after - before) - (far_after - far_before))[:-1] / (12 * step)
-    # Each field is held to its own size, unless that is lost in the rounding of the others.
-    sizes = np.abs(differences) + 0.1 * np.abs(differences[0]).max()
-    print("errors", np.max(np.abs(here[1:] - differences) / sizes, axis=1), end=" ")
-    assert_allclose(here[1:] / sizes, differences / sizes, rtol=0, atol=rtol, equal_nan=False)
+
+    def errors(step):
+        runs = [jax.device_get(program(k * step)) for k in range(-2, 3)]
+        orders, converged = zip(*runs, strict=True)
+        assert np.all(converged)
+        far_before, before, here, after, far_after = np.array(orders)
+        differences = (8 * (after - before) - (far_after - far_before))[:-1] / (12 * step)
+        # Each field is held to its own size, unless that is lost in the rounding of the others.
+        sizes = np.abs(differences) + 0.1 * np.abs(differences[0]).max()
+        return np.max(np.abs(here[1:] - differences) / sizes, axis=1)
+
+    # A short step magnifies the solver's error, and a long one may cross a kink.
+    least = np.minimum(errors(1e-4), errors(1e-3))
+    assert (least <= 2e-5).all(), f"the errors, by order, are {least}"
