@@ -16,7 +16,9 @@ from jaxcons.arrays import Numeric, as_numeric, as_scalar, inner, machine_eps, r
 from jaxcons.pytree import Node
 from jaxcons.regularizers.maps import Copies, LinearMap
 from jaxcons.requirements import Requirement, enforce, nonnegative
+from jaxcons.saddle import Block, Saddle
 from jaxcons.scales import Blocks
+from jaxcons.tangents import pinned_lazily
 
 
 class Summand(NamedTuple):
@@ -235,6 +237,31 @@ class Regularizer(Node, ABC):
         Where there is a choice, it should let θ move along `pull`.
         """
         return self
+
+    # Derivatives of a fit.
+
+    def saddle(self, like: Array, lam: Array, step: Array) -> Saddle:
+        """A convex `λR` in blocks whose proxes JAX can differentiate; by default, in one.
+
+        `step` is in the units of θ, and is one number unless R is `Separable`.
+        """
+        cost = functools.partial(self.times, lam)
+        return Saddle([Block(cost, lambda v, step: self.prox(v, lam * step), step)])
+
+    def _leaving(self, v: Array, step: Array, idle: Array, landed: Array) -> Array:
+        """`landed`, the prox of a piecewise linear R, with its slope in a step or weight of 0."""
+
+        def moving(term: Regularizer, v: Array, step: Array, idle: Array, landed: Array) -> Array:
+            return jnp.where(idle, v - step * jax.grad(term)(lax.stop_gradient(v)), landed)
+
+        return pinned_lazily(moving, landed, self, v, step, idle, landed)
+
+    def remainder(self, params: Array) -> Array:
+        """R less the `convex_model` that touches it at θ, that model being held where it is."""
+        if self.convex:
+            return jnp.zeros((), params.dtype)
+        at = lax.stop_gradient(params)
+        return self(params) - self.convex_model(at, at, 1.0)(params)
 
 
 Method = TypeVar("Method", bound=Callable[..., Any])
