@@ -20,7 +20,7 @@ from benchmarks.task import Task
 
 ROOT = Path(__file__).parent.parent
 # These pin OpenBLAS to a slow kernel, and a compile cache would hide the first call's cost.
-_UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "JAX_COMPILATION_CACHE_DIR")
+UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "JAX_COMPILATION_CACHE_DIR")
 _HEADER = [
     "problem",
     "ratio",
@@ -59,7 +59,7 @@ def optimum_of(task: Task, params: np.ndarray) -> np.ndarray:
 
 
 def run_row(task: Task, peers_python: Path) -> list[str]:
-    environment = {name: value for name, value in os.environ.items() if name not in _UNSET}
+    environment = {name: value for name, value in os.environ.items() if name not in UNSET}
     reference = on_device(task)(task.reference_tol)
     optimum, notes = optimum_of(task, reference), task.notes(reference)
     with tempfile.TemporaryDirectory() as folder:

@@ -39,7 +39,12 @@ def _model(task: Task) -> tuple[Callable[..., jc.Loss], tuple]:
     raise ValueError(f"jaxcons is not set up for {type(task).__name__}")
 
 
-def _regularizer(penalty: pen.Penalty) -> jc.Regularizer:
+def loss_of(task: Task) -> jc.Loss:
+    build, data = _model(task)
+    return build(*data)
+
+
+def regularizer_of(penalty: pen.Penalty) -> jc.Regularizer:
     match penalty:
         case pen.L1():
             return reg.L1()
@@ -62,7 +67,7 @@ def _regularizer(penalty: pen.Penalty) -> jc.Regularizer:
         case pen.TotalVariation():
             return reg.TotalVariation()
         case pen.L1Plus(weight, other):
-            return reg.L1() + weight * _regularizer(other)
+            return reg.L1() + weight * regularizer_of(other)
     raise ValueError(f"jaxcons is not set up for {penalty}")
 
 
@@ -86,15 +91,14 @@ def _denoise(task: Regression, prox: Callable) -> Fit:
 
 
 def on_device(task: Task) -> Fit:
-    regularizer = _regularizer(task.penalty)
+    regularizer = regularizer_of(task.penalty)
     if _denoises(task):
         return _denoise(task, regularizer.prox)
-    build, data = _model(task)
-    return _stacked(task, partial(_solve, build(*data), regularizer, task.lams))
+    return _stacked(task, partial(_solve, loss_of(task), regularizer, task.lams))
 
 
 def under_jit(task: Task) -> Fit:
-    regularizer = _regularizer(task.penalty)
+    regularizer = regularizer_of(task.penalty)
     if _denoises(task):
         return _denoise(task, jax.jit(regularizer.prox))
     build, data = _model(task)

@@ -18,7 +18,7 @@ from benchmarks.peers import peers_for
 from benchmarks.task import Fit, Task
 
 ACCURACY = 1e-6
-_TOLERANCES = 10 ** -np.arange(0, 16, 0.5)
+TOLERANCES = 10 ** -np.arange(0, 16, 0.5)
 _SECONDS_OF_REPEATS, _MIN_REPEATS, _SECONDS_OF_LENGTHY_REPEATS = 1.0, 3, 5.0
 
 
@@ -31,8 +31,8 @@ def race(
     and its time is then only a lower bound. One that breaks down has no time.
     """
     try:
-        fit(_TOLERANCES[0])
-        for tol in _TOLERANCES[loosest >= _TOLERANCES]:
+        fit(TOLERANCES[0])
+        for tol in TOLERANCES[loosest >= TOLERANCES]:
             start = time.perf_counter()
             params = fit(tol)
             seconds = time.perf_counter() - start
@@ -42,7 +42,7 @@ def race(
                     f"a fit is {-excess:.1e} below the reference, which is not optimal"
                 )
             if excess <= ACCURACY:
-                seconds = _best_time(partial(fit, tol), seconds, task.lengthy)
+                seconds = time_again(partial(fit, tol), seconds, task.lengthy)
                 return {"seconds": seconds, "tol": tol, "accurate": True}
             if seconds > limit and task.lengthy:  # Numba compiles a loop when it is first reached.
                 seconds = timeit.timeit(partial(fit, tol), number=1)
@@ -53,7 +53,7 @@ def race(
     return {"seconds": seconds, "tol": tol, "accurate": False}
 
 
-def _best_time(call: Callable[[], object], seconds: float, lengthy: bool) -> float:
+def time_again(call: Callable[[], object], seconds: float, lengthy: bool) -> float:
     """`seconds` is the time of an earlier call, which sets the number of repeats."""
     repeats = max(_MIN_REPEATS, min(200, int(_SECONDS_OF_REPEATS / seconds)))
     if lengthy:

@@ -24,6 +24,15 @@ from jaxcons.theory import (
     rate,
     threshold,
 )
+from jaxcons.tuning import (
+    CrossValidation,
+    HeldOutLoss,
+    Tuned,
+    TunedAlpha,
+    cross_validate,
+    tune,
+    tune_alpha,
+)
 
 __version__ = "0.1.0"
 
@@ -32,8 +41,10 @@ __all__ = [
     "Certificate",
     "Check",
     "ConvergenceWarning",
+    "CrossValidation",
     "Family",
     "Fit",
+    "HeldOutLoss",
     "Loss",
     "NoGuarantee",
     "Noise",
@@ -43,10 +54,13 @@ __all__ = [
     "Solution",
     "Status",
     "SweepResult",
+    "Tuned",
+    "TunedAlpha",
     "WeakGuaranteeWarning",
     "bases",
     "bounds",
     "certify",
+    "cross_validate",
     "deviation",
     "families",
     "fast_bounds",
@@ -65,4 +79,6 @@ __all__ = [
     "sweep",
     "testing",
     "threshold",
+    "tune",
+    "tune_alpha",
 ]

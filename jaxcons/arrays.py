@@ -149,6 +149,11 @@ def ratio(numerator: Array, denominator: Array, at_zero: float = 0.0) -> Array:
     return jnp.where(zero, at_zero, numerator / jnp.where(zero, 1, denominator))
 
 
+def shares(weights: Array) -> Array:
+    """The weights, scaled to sum to 1."""
+    return weights / weights.sum()
+
+
 def distinct_values(like: Array) -> Array:
     """An array of that shape in which no entry is the mean of others, save by a rare accident."""
     return jnp.sqrt(jnp.arange(1, like.size + 1, dtype=like.dtype)).reshape(like.shape)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxcons import noise
@@ -56,6 +57,13 @@ class Family(Node, ABC):
         """All that is asked of the responses."""
         yield finite(name, y)
         yield Requirement(name, self.admitted, y, self.admits(y))
+
+    def classes(self, y: Array) -> np.ndarray | None:
+        """A label for each row of y, if the responses are classes."""
+        values = np.asarray(y)
+        if not self.entrywise:
+            return values.argmax(axis=1)
+        return values if values.ndim == 1 and np.isin(values, self.support).all() else None
 
     @abstractmethod
     def log_partition(self, eta: Array) -> Array:

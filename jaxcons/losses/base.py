@@ -83,6 +83,14 @@ class Duality(ABC):
         return False
 
 
+class Samples(NamedTuple):
+    """What cross-validation may hold out: rows, or the entries of a matrix."""
+
+    weights: Array
+    classes: Array | np.ndarray | None = None  #: Labels to stratify by.
+    of_entries: bool = False
+
+
 class Loss(Node, ABC):
     """The base of losses. A smooth convex loss needs only `__call__` and `start`.
 
@@ -267,6 +275,22 @@ class Loss(Node, ABC):
     def attempt(self, index: Array, best: Array) -> Array:
         """One of those starts, given the best θ so far."""
         raise NotImplementedError
+
+    # Cross-validation.
+
+    def samples(self) -> Samples:
+        """The samples that `subset` chooses from."""
+        raise ValueError(
+            f"this {type(self).__name__} has no samples to split into folds; pass validation="
+        )
+
+    def subset(self, mask: Array, size: int) -> Self:
+        """The loss with each sample's weight times its mask. A rate may suppose `size` samples."""
+        raise NotImplementedError
+
+    def score(self, params: Array, intercept: Array) -> Array:
+        """`L_n` as a held-out loss: half the deviance, where a perfect fit has a finite loss."""
+        return self(params, intercept if self.intercept else None)
 
     # Assumptions A and C.
 

@@ -1,7 +1,7 @@
 """Clustering with exponential families: Claim vi of the paper."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,12 +15,13 @@ from jaxcons.arrays import (
     machine_eps,
     matmul,
     ratio,
+    shares,
     to_device,
     varying_like,
 )
 from jaxcons.families import Family, Gaussian
 from jaxcons.hessians import Hessian
-from jaxcons.losses.base import Loss, Point
+from jaxcons.losses.base import Loss, Point, Samples
 from jaxcons.losses.glm import GLM
 from jaxcons.losses.likelihood import deviance_unit
 from jaxcons.noise import Bounded, Noise, SubGaussian
@@ -202,6 +203,15 @@ class Clustering(Loss):
     def linear_deviation(self) -> bool:
         return False
 
+    def samples(self) -> Samples:
+        return Samples(self.weights)
+
+    def subset(self, mask: Array, size: int) -> Self:
+        return self._replace(weights=shares(self.weights * mask), n=size)
+
+    def score(self, params: Array, intercept: Array) -> Array:
+        return self.evaluate(params).value
+
     def default_noise(self) -> Noise:
         low, high = self.family.support
         if high - low == np.inf:
@@ -213,11 +223,11 @@ class Clustering(Loss):
         (q, p), n, noise = self.params_shape, self.n, noise or self.default_noise()
         if not self.family.canonical or not isinstance(noise, Bounded | SubGaussian):
             raise NoGuarantee(_NO_RATE)
-        enforce(
-            Requirement(
-                "for a rate, weights", "be equal", self.weights, self.weights == self.weights[0]
-            )
+        # A fold gives some samples no weight, and has an n that counts only the others.
+        equal = (self.weights == self.weights.max()) | (
+            (self.weights == 0) & (jnp.count_nonzero(self.weights) >= n)
         )
+        enforce(Requirement("for a rate, weights", "be equal", self.weights, equal))
         if isinstance(noise, Bounded):
             reach, bias = jnp.asarray(noise.width / 2), jnp.zeros(())
         else:
@@ -227,7 +237,7 @@ class Clustering(Loss):
             bias, delta = ratio(delta * sigma**2, 2 * n * reach), delta / 2
         spread = 6 * np.sqrt(np.pi * np.log(4 * q * p) / n) + jnp.sqrt(2 * jnp.log(2 / delta) / n)
         eps = scale.l1_factor(self.start()) * (reach * spread + bias)
-        return jnp.where(jnp.ptp(self.weights) == 0, eps, jnp.nan)
+        return jnp.where(equal.all(), eps, jnp.nan)
 
     def deviation(self, expected: Loss, scale: Scale) -> Array:
         """The largest among the θ that have one nonzero entry, of a few sizes."""

@@ -2,15 +2,15 @@
 
 from abc import abstractmethod
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcons.arrays import Numeric, as_numeric, machine_eps, on_host
+from jaxcons.arrays import Numeric, as_numeric, machine_eps, on_host, shares
 from jaxcons.hessians import Hessian
-from jaxcons.losses.base import Duality, DualPoint, Loss, Point
+from jaxcons.losses.base import Duality, DualPoint, Loss, Point, Samples
 from jaxcons.losses.entries import Entries, Offsets
 from jaxcons.losses.likelihood import runs_off
 from jaxcons.pytree import Node, static
@@ -116,6 +116,12 @@ class Entrywise(Loss):
         hessian = self.hessian(point)
         change = jnp.where(self.weights > 0, hessian.predictor_change(direction), 0)
         return runs_off(change, hessian.weights, y, support)
+
+    def samples(self) -> Samples:
+        return Samples(self.weights, of_entries=True)
+
+    def subset(self, mask: Array, size: int) -> Self:
+        return self._replace(weights=shares(self.weights * mask))
 
     def least_curvature(self, params: Array) -> Array:
         """The ν of Assumption C: 0 if an entry is missing, or offsets can make up for θ."""

@@ -18,10 +18,11 @@ from jaxcons.arrays import (
     is_traced,
     machine_eps,
     on_host,
+    shares,
 )
 from jaxcons.families import Family
 from jaxcons.losses.autodiff import AutodiffHessian
-from jaxcons.losses.base import Loss, Point
+from jaxcons.losses.base import Loss, Point, Samples
 from jaxcons.losses.composed import Arrangement, Composed
 from jaxcons.losses.custom import Custom, as_pytree
 from jaxcons.losses.glm import GLM
@@ -102,7 +103,7 @@ class ExponentialFamily(Composed):
             entry; its conjugate is known, so its fits have a gap.
         init: a θ inside the domain, where fits start; zero by default.
         weights: non-negative sample weights, `(n,)`; only their ratios matter.
-        keep_samples: whether to keep the statistics, which only rates with an unknown variance use.
+        keep_samples: whether to keep the statistics, which folds and unknown variances need.
 
     >>> waits = jnp.array([1.0, 3.0])
     >>> loss = losses.ExponentialFamily(waits, lambda theta: -jnp.log(-theta), init=-1.0)
@@ -113,7 +114,7 @@ class ExponentialFamily(Composed):
     inner: GLM | _FromFunction
     weights: Array  #: They sum to 1.
     init: Array | None
-    samples: Array | None  #: The statistics, each row flat, for noise models that look at them.
+    rows: Array | None  #: The statistics, each row flat.
 
     local_units = True
 
@@ -158,7 +159,7 @@ class ExponentialFamily(Composed):
             arrangement=_Reshape(shape, loss.params_shape),
             weights=jnp.asarray(weights, dtype),
             init=init,
-            samples=jnp.asarray(statistics.reshape(n, -1), dtype) if keep_samples else None,
+            rows=jnp.asarray(statistics.reshape(n, -1), dtype) if keep_samples else None,
         )
         if init is not None:
             enforce(finite("the loss at init (pass an init inside the domain)", _at_start(self)))
@@ -175,7 +176,7 @@ class ExponentialFamily(Composed):
             raise ValueError(f"mean must have shape {self.params_shape}, not {mean.shape}")
         enforce(finite("mean", mean))
         y = self.arrangement(jnp.asarray(mean, self.weights.dtype))
-        return self._replace(inner=self.inner.with_response(y), samples=None)
+        return self._replace(inner=self.inner.with_response(y), rows=None)
 
     def start(self) -> Array:
         return super().start() if self.init is None else self.init
@@ -186,12 +187,23 @@ class ExponentialFamily(Composed):
     def null_deviance(self, null: Point) -> Array:
         return jnp.maximum(super().null_deviance(null), self.least_deviance(null))
 
+    def samples(self) -> Samples:
+        return super().samples() if self.rows is None else Samples(self.weights)
+
+    def subset(self, mask: Array, size: int) -> Self:
+        assert self.rows is not None
+        weights = shares(self.weights * mask)
+        mean = jnp.reshape(_mean(self.rows, weights, None), self.inner.y.shape)
+        return self._replace(
+            inner=self.inner.with_response(mean.astype(weights.dtype)), weights=weights
+        )
+
     def noise_map(self) -> NoiseMap:
         inner = self.inner.noise_map()
         return NoiseMap.of_sums(
             self.weights,
             inner.width,
-            observed=self.samples,
+            observed=self.rows,
             normal=inner.normal,
             entangled=inner.entangled,
         )

@@ -150,6 +150,9 @@ class ExponentialPCA(Entrywise):
     def falls_forever(self, point: Point, direction: Array) -> Array:
         return self.on_tail(point, direction, self.y, self.family.support)
 
+    def score(self, params: Array, intercept: Array) -> Array:
+        return self.mean(self.terms(self.take(self.predictor(params, intercept))).value)
+
     def noise_map(self) -> NoiseMap:
         self._require_linear_deviation()
         low, high = self.family.support

@@ -19,9 +19,10 @@ from jaxcons.arrays import (
     machine_eps,
     matmul,
     root,
+    shares,
 )
 from jaxcons.hessians import Hessian
-from jaxcons.losses.base import Domain, Duality, DualPoint, Loss, Point
+from jaxcons.losses.base import Domain, Duality, DualPoint, Loss, Point, Samples
 from jaxcons.noise import Gaussian, Noise
 from jaxcons.noise.gaussian import least_chi_square
 from jaxcons.noise.maps import NoiseMap
@@ -54,6 +55,7 @@ class GaussianGraphical(Loss):
     """
 
     covariance: Array
+    rows: Array | None  #: The samples less their mean, for folds.
     n: int = static()
     penalize_diagonal: bool = static()
     assume_centered: bool = static()
@@ -75,6 +77,7 @@ class GaussianGraphical(Loss):
         product = np.matmul if isinstance(samples, np.ndarray) else matmul
         covariance = product(samples.T, samples) / len(samples)
         self._hold(covariance, dtype, len(samples), penalize_diagonal, assume_centered)
+        self._assign(rows=jnp.asarray(samples, dtype))
 
     @classmethod
     def from_covariance(
@@ -104,6 +107,7 @@ class GaussianGraphical(Loss):
     def _hold(self, S: Numeric, dtype: np.dtype, n: int, penalize: bool, centered: bool) -> None:
         self._assign(
             covariance=jnp.asarray((S + S.T) / 2, dtype),
+            rows=None,
             n=n,
             penalize_diagonal=bool(penalize),
             assume_centered=bool(centered),
@@ -170,7 +174,16 @@ class GaussianGraphical(Loss):
     def standardized(self) -> tuple[Self, Array]:
         spread = root(self._variances())
         factors = 1 / (spread * spread[:, None])
-        return self._replace(covariance=self.covariance * factors), factors
+        rows = None if self.rows is None else self.rows / spread
+        return self._replace(covariance=self.covariance * factors, rows=rows), factors
+
+    def samples(self) -> Samples:
+        return super().samples() if self.rows is None else Samples(jnp.ones_like(self.rows[:, 0]))
+
+    def subset(self, mask: Array, size: int) -> Self:
+        assert self.rows is not None
+        covariance = matmul(self.rows.T * shares(mask), self.rows)
+        return self._replace(covariance=_symmetric(covariance), rows=None, n=size)
 
     @property
     def freedom(self) -> int:

@@ -9,10 +9,20 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import ndtr
 
-from jaxcons.arrays import as_matrix, as_numeric, float_dtype, matmul, on_host, ratio, to_device
+from jaxcons.arrays import (
+    as_matrix,
+    as_numeric,
+    float_dtype,
+    inner,
+    matmul,
+    on_host,
+    ratio,
+    shares,
+    to_device,
+)
 from jaxcons.design import DenseDesign
 from jaxcons.hessians import Hessian, WeightedGram
-from jaxcons.losses.base import Loss, Point
+from jaxcons.losses.base import Loss, Point, Samples
 from jaxcons.losses.pac_bayes import divergence_rate
 from jaxcons.noise import Bounded, Noise
 from jaxcons.pytree import differ
@@ -40,6 +50,7 @@ class GaussianPosterior(Loss):
 
     directions: Array  #: The rows of X, scaled to length 1.
     positive: Array  #: The share of each label that is 1; NaN if it is no label.
+    weights: Array  #: Equal, but for the zeros of a fold; they sum to 1.
 
     local_units = False
     exact_hessian = False
@@ -52,12 +63,16 @@ class GaussianPosterior(Loss):
         enforce(finite("X", X), Requirement("y", "be all ±1, or all 0 or 1", y, is_label))
         X = to_device(X, float_dtype(X), "X")
         self._assign(
-            directions=_unit_rows(X), positive=jnp.where(is_label, y == 1, jnp.nan).astype(X.dtype)
+            directions=_unit_rows(X),
+            positive=jnp.where(is_label, y == 1, jnp.nan).astype(X.dtype),
+            weights=jnp.full(len(X), 1 / len(X), X.dtype),
         )
 
     def __call__(self, params: Any, intercept: Any = None) -> Array:
         margins = matmul(self.directions, self.as_params(params))
-        return jnp.mean(self.positive * ndtr(-margins) + (1 - self.positive) * ndtr(margins))
+        return inner(
+            self.weights, self.positive * ndtr(-margins) + (1 - self.positive) * ndtr(margins)
+        )
 
     def predict(self, X: Any, params: Any) -> Array:
         """The posterior's probability of the label 1, for each row of X."""
@@ -86,8 +101,13 @@ class GaussianPosterior(Loss):
 
     def hessian(self, point: Point) -> Hessian:
         # The true one is not definite, so steps use a bound on it.
-        weights = jnp.full_like(self.positive, _MOST_CURVATURE / len(self.positive))
-        return WeightedGram(DenseDesign(self.directions), weights, False)
+        return WeightedGram(DenseDesign(self.directions), _MOST_CURVATURE * self.weights, False)
+
+    def samples(self) -> Samples:
+        return Samples(self.weights, self.positive > 0.5)
+
+    def subset(self, mask: Array, size: int) -> Self:
+        return self._replace(weights=shares(self.weights * mask))
 
     def null_deviance(self, null: Point) -> Array:
         return null.value
@@ -102,11 +122,11 @@ class GaussianPosterior(Loss):
 
     def own_rate(self, scale: Scale, noise: Noise | None, delta: Array) -> Array:
         _require_gaussian(scale)
-        return divergence_rate(len(self.positive), delta)
+        return divergence_rate(1 / self.weights.max(), delta)
 
     def paper_rate(self, scale: Scale, noise: Noise | None, delta: Array) -> Array:
         _require_gaussian(scale)
-        return divergence_rate(len(self.positive), delta, paper=True)
+        return divergence_rate(1 / self.weights.max(), delta, paper=True)
 
     def default_noise(self) -> Noise:
         return Bounded(1.0)

@@ -21,12 +21,13 @@ from jaxcons.arrays import (
     on_host,
     ratio,
     root,
+    shares,
     to_device,
 )
 from jaxcons.design import Design
 from jaxcons.families import Family, Gaussian
 from jaxcons.hessians import SoftmaxGram, WeightedGram
-from jaxcons.losses.base import Duality, Loss, Point
+from jaxcons.losses.base import Duality, Loss, Point, Samples
 from jaxcons.losses.glm_design import as_design, as_predictors, standardized
 from jaxcons.losses.glm_duality import GLMDuality
 from jaxcons.losses.glm_start import feasible_start
@@ -125,11 +126,7 @@ class GLM(Loss):
             self._assign(origin=feasible_start(lax.stop_gradient(self)))
 
     def __call__(self, params: Any, intercept: Any = None) -> Array:
-        params = self.as_params(params)
-        shift = self._given(intercept, "loss(params, intercept)") + self._center_effect(params)
-        return self._mean_loss(
-            self._in_domain(self._plus_offset(self.design.matvec(params)) + shift)
-        )
+        return self._mean_loss(self._predictor(self.as_params(params), intercept))
 
     def standardized(self) -> tuple[Self, Array | None]:
         if self.scale is not None:
@@ -247,6 +244,16 @@ class GLM(Loss):
     def falls_forever(self, point: Point, direction: Array) -> Array:
         change = self.counted(self.hessian(point).predictor_change(direction))
         return runs_off(change, self.weights * point.cache.variance, self.y, self.family.support)
+
+    def samples(self) -> Samples:
+        return Samples(self.weights.ravel(), self.family.classes(self.y))
+
+    def subset(self, mask: Array, size: int) -> Self:
+        return self._replace(weights=shares(self.weights * mask.reshape(self.weights.shape)))
+
+    def score(self, params: Array, intercept: Array) -> Array:
+        eta = self._predictor(params, intercept)
+        return inner(self.weights, self.family.fenchel_young(eta, self.y, 0.0))
 
     def noise_map(self) -> NoiseMap:
         self._require_canonical()
@@ -370,6 +377,10 @@ class GLM(Loss):
         intercept = shift - self._center_effect(params)
         # If the loss ignores a common shift, choose none.
         return intercept if self.family.entrywise else intercept - intercept.mean()
+
+    def _predictor(self, params: Array, intercept: Any) -> Array:
+        shift = self._given(intercept, "loss(params, intercept)") + self._center_effect(params)
+        return self._in_domain(self._plus_offset(self.design.matvec(params)) + shift)
 
     def _mean_loss(self, eta: Array) -> Array:
         return inner(self.weights, self.family.loss(eta, self.y))

@@ -1,7 +1,7 @@
 """Ising models: Claim i for spins, and the pseudo-likelihood for more nodes than that allows."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxcons.arrays import Numeric, as_matrix, column_names, float_dtype, machine_eps, ratio
 from jaxcons.families import Bernoulli, Poisson
-from jaxcons.losses.base import Domain, Loss, Point
+from jaxcons.losses.base import Domain, Loss, Point, Samples
 from jaxcons.losses.composed import Arrangement, Composed
 from jaxcons.losses.glm import GLM
 from jaxcons.noise import Noise
@@ -114,6 +114,13 @@ class Ising(Composed):
     @property
     def linear_deviation(self) -> bool:
         return self.method == "exact"
+
+    def samples(self) -> Samples:
+        return Samples(self.weights)
+
+    def subset(self, mask: Array, size: int) -> Self:
+        weights, penalized = self.weights * mask, self.penalize_diagonal
+        return type(self)(self.spins, self.method, penalize_diagonal=penalized, weights=weights)
 
     def noise_map(self) -> NoiseMap:
         return NoiseMap.of_sums(self._shares(), width=2.0, entangled=True)

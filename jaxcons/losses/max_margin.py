@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcons.arrays import as_matrix, as_scalar, float_dtype, machine_eps, ratio
-from jaxcons.losses.base import Duality, Loss, Point
+from jaxcons.losses.base import Duality, Loss, Point, Samples
 from jaxcons.losses.entrywise import Entrywise, Terms, observed_entries
 from jaxcons.margins import MARGINS, Margin, OwnMargin, Sides
 from jaxcons.noise import Bounded, Noise
@@ -128,6 +128,9 @@ class MaxMargin(Entrywise):
     @property
     def linear_deviation(self) -> bool:
         return self.margin.concordance < jnp.inf
+
+    def samples(self) -> Samples:
+        return super().samples()._replace(classes=self.sides.up > 0.5)
 
     def default_noise(self) -> Noise:
         return Bounded(2.0)

@@ -9,7 +9,7 @@ from jaxcons.arrays import as_numeric, as_parameter, column_names, float_dtype, 
 from jaxcons.bases import Basis, Expansion
 from jaxcons.families import Family
 from jaxcons.hessians import Hessian
-from jaxcons.losses.base import Loss, Point
+from jaxcons.losses.base import Loss, Point, Samples
 from jaxcons.losses.composed import Arrangement, Composed, ComposedHessian
 from jaxcons.losses.glm import GLM
 from jaxcons.noise.maps import NoiseMap
@@ -133,6 +133,15 @@ class Nonparametric(Composed):
 
     def hessian(self, point: Point) -> Hessian:
         return _RowsHessian(self.inner.hessian(point.cache), self.arrangement)
+
+    def samples(self) -> Samples:
+        return self.inner.samples()
+
+    def subset(self, mask: Array, size: int) -> Self:
+        return self._replace(inner=self.inner.subset(mask, size))
+
+    def score(self, params: Array, intercept: Array) -> Array:
+        return self.inner.score(self.arrangement(params), intercept)
 
     def noise_map(self) -> NoiseMap:
         return self.inner.noise_map()

@@ -1,14 +1,14 @@
 """PAC-Bayes learning over a finite class of predictors: Claim vii of the paper."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcons.arrays import as_matrix, float_dtype, inner, machine_eps
+from jaxcons.arrays import as_matrix, float_dtype, inner, machine_eps, matmul, shares
 from jaxcons.hessians import Hessian
-from jaxcons.losses.base import Domain, Duality, DualPoint, Loss, Point
+from jaxcons.losses.base import Domain, Duality, DualPoint, Loss, Point, Samples
 from jaxcons.noise import Noise
 from jaxcons.noise.maps import NoiseMap
 from jaxcons.pytree import Node, static
@@ -32,6 +32,7 @@ class PACBayes(Loss):
     """
 
     risks: Array  #: Each predictor's mean; NaN if one of its risks is out of range.
+    rows: Array | None  #: The risks of each sample, for folds.
     n: int = static()
 
     local_units = False
@@ -41,7 +42,8 @@ class PACBayes(Loss):
         within = (risks >= 0) & (risks <= 1)
         enforce(Requirement("risks", "lie in [0, 1]", risks, within))
         means = jnp.asarray(risks.mean(axis=0, dtype=float), float_dtype(risks))
-        self._assign(risks=jnp.where(within.all(axis=0), means, jnp.nan), n=len(risks))
+        means, rows = jnp.where(within.all(axis=0), means, jnp.nan), jnp.asarray(risks, means.dtype)
+        self._assign(risks=means, rows=rows, n=len(risks))
 
     def __call__(self, params: Any, intercept: Any = None) -> Array:
         return inner(self.risks, self.as_params(params))
@@ -78,6 +80,13 @@ class PACBayes(Loss):
     def duality(self) -> Duality:
         return _Duality()
 
+    def samples(self) -> Samples:
+        return super().samples() if self.rows is None else Samples(jnp.ones_like(self.rows[:, 0]))
+
+    def subset(self, mask: Array, size: int) -> Self:
+        assert self.rows is not None
+        return self._replace(risks=matmul(shares(mask), self.rows).clip(max=1), rows=None, n=size)
+
     def noise_map(self) -> NoiseMap:
         return NoiseMap.of_sums(
             jnp.full(self.n, 1 / self.n, self.risks.dtype), width=1.0, entangled=True
@@ -96,7 +105,7 @@ class PACBayes(Loss):
         return expected.risks - self.risks
 
 
-def divergence_rate(n: int, delta: Array, *, paper: bool = False) -> Array:
+def divergence_rate(n: int | Array, delta: Array, *, paper: bool = False) -> Array:
     """The ε for `c = KL + 1` and risks in [0, 1], by Donsker-Varadhan and Hoeffding.
 
     Claim vii's is larger, by a factor of √n inside the logarithm.

@@ -9,23 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from jaxcons.plot.style import STYLE
+
 Table = Mapping[str, np.ndarray]
 
-_STYLE: Any = {
-    "font.family": "STIXGeneral",
-    "mathtext.fontset": "stix",
-    "font.size": 10,
-    "figure.constrained_layout.h_pad": 0.07,
-    "figure.constrained_layout.w_pad": 0.07,
-    "axes.titlesize": 10,
-    "axes.titlelocation": "left",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-    "legend.fontsize": 9,
-    "lines.linewidth": 1.2,
-    "lines.markersize": 4,
-}
 _MARKERS = "os^Dv<>"
 _BOUND: dict[str, Any] = {"linestyle": "--"}
 _PLAIN: dict[str, Any] = {"linestyle": ":"}
@@ -34,7 +21,7 @@ _PLAIN: dict[str, Any] = {"linestyle": ":"}
 def sweep_curves(table: Table, delta: float, swept: str, exact: bool = True) -> Figure:
     """Draw a sweep's summary, each column shaped `(n, α)`, with a colour per `table[swept]`."""
     fitted = swept in table
-    with plt.rc_context(_STYLE):
+    with plt.rc_context(STYLE):
         shape, size = ((2, 2), (7.2, 5.9)) if fitted else ((1, 1), (3.8, 3.0))
         figure, grid = plt.subplots(*shape, figsize=size, layout="constrained", squeeze=False)
         axes = grid.ravel()

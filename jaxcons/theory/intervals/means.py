@@ -13,8 +13,8 @@ def _(loss: ExponentialFamily, request: Request) -> Intervals | None:
     if not isinstance(loss.inner, GLM) or not (family := loss.inner.family).entrywise:
         return None
     spread = np.ones(loss.params_shape)
-    if not request.noise.finite_sample and loss.samples is not None:
-        spread = np.ptp(np.asarray(loss.samples), axis=0).reshape(loss.params_shape)
+    if not request.noise.finite_sample and loss.rows is not None:
+        spread = np.ptp(np.asarray(loss.rows), axis=0).reshape(loss.params_shape)
     eps = rate(loss, L1(np.where(spread > 0, spread, 1)), request.noise, request.delta)
     margin = np.where(spread > 0, spread * float(eps), np.inf)
     ends = (np.clip(np.asarray(loss.mean) + side * margin, *family.support) for side in (-1, 1))

@@ -1,0 +1,182 @@
+"""Tuning the α in `λ = α ε` by gradient."""
+
+import dataclasses
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcons.arrays import as_scalar
+from jaxcons.losses import Loss
+from jaxcons.noise import Noise
+from jaxcons.regularizers import Regularizer
+from jaxcons.requirements import NoGuarantee, enforce, nonnegative, positive
+from jaxcons.solvers import Solution
+from jaxcons.solvers.problem import check_pair
+from jaxcons.solvers.solve import solve
+from jaxcons.theory import rate
+from jaxcons.tuning.descent import Descent, Trial, sign_steps
+from jaxcons.tuning.folds import Folds
+from jaxcons.tuning.held_out import HeldOutLoss
+from jaxcons.tuning.path import lambda_range
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from optax import GradientTransformation
+
+_STRIDE = np.log(2)  # Of the coarse path.
+_PATIENCE = 2  # Points past the best at which the path ends.
+_NEGLIGIBLE = 1e-3  # A gain of this share of all gains so far counts as none.
+_LOWEST = 1e-2  # How far the path may go below the usual end.
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class TunedAlpha:
+    """What `tune_alpha` returns. With no rate, `eps` is None and α stands for λ itself."""
+
+    alpha: float
+    eps: float | None  #: For all of the data.
+    lam: float
+    solution: Solution  #: The fit to all of the data.
+    value: float  #: The held-out loss at α.
+    history: list[Trial]  #: The coarse path and then the descent, with α as `params`.
+    at_bound: bool  #: Whether α is `min_alpha`, and a smaller one might have done better.
+    keeps_theorem: bool  #: Whether α ≥ 1 and ε is proved, as Theorem 1 asks.
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the held-out loss at each α that was tried."""
+        from jaxcons.plot import validation_curve
+
+        alphas, values = np.array(sorted(trial[:2] for trial in self.history)).T
+        marks = {"best": self.alpha} | ({} if self.eps is None else {"theory": 1.0})
+        return validation_curve(
+            alphas, values, r"\alpha" if self.eps else r"\lambda", marks, None, ax
+        )
+
+    def __repr__(self) -> str:
+        alpha = "no rate" if self.eps is None else f"α = {self.alpha:.4g}"
+        notes = " at min_alpha" * self.at_bound + ", Theorem 1 holds" * self.keeps_theorem
+        return (
+            f"TunedAlpha(λ = {self.lam:.4g}, {alpha}{notes}; held-out loss {self.value:.5g} "
+            f"after {len(self.history)} trials)"
+        )
+
+
+def tune_alpha(
+    loss: Loss,
+    regularizer: Regularizer,
+    folds: Any = 5,
+    *,
+    validation: Loss | None = None,
+    noise: Noise | None = None,
+    delta: Any = 0.05,
+    optimizer: "GradientTransformation | None" = None,
+    min_alpha: Any = 0.0,
+    groups: Any = None,
+    seed: int = 0,
+    steps: int = 50,
+    progress: bool | None = None,
+    **solve_options: Any,
+) -> TunedAlpha:
+    """Minimize the held-out loss of the fits at `λ = α ε` over log α, with each fold's own ε.
+
+    It halves λ from `lambda_max` until the loss rises, descends from the best of those points,
+    and returns the best α that it tried.
+
+    Args:
+        loss: with all of the data.
+        regularizer: R.
+        folds: as for `cross_validate`, and so are `validation`, `groups`, `seed` and the rest.
+        noise: as for `rate`, and so is `delta`.
+        optimizer: as for `tune`, and so is `steps`.
+        min_alpha: the least α; 1 keeps Theorem 1.
+
+    >>> loss, other = losses.GLM([[1.0]], [2.0]), losses.GLM([[1.0]], [1.5])
+    >>> tuned = jc.tune_alpha(loss, reg.L1(), validation=other, noise=noise.Gaussian(1.0))
+    >>> print(f"{tuned.lam:.1f} {tuned.at_bound}")
+    0.5 False
+    """
+    check_pair(loss, regularizer)
+    min_alpha = float(as_scalar(min_alpha, "min_alpha"))
+    enforce(nonnegative("min_alpha", np.asarray(min_alpha)))
+    criterion = HeldOutLoss(
+        loss,
+        lambda lam: (regularizer, lam),
+        folds,
+        validation=validation,
+        groups=groups,
+        seed=seed,
+        **solve_options,
+    )
+    eps, proved, per_fold = _rates(criterion.folds, regularizer, noise, delta, min_alpha > 0)
+    criterion = criterion._replace(penalty=jax.tree_util.Partial(_at_alpha, regularizer, per_fold))
+
+    top, bottom = (float(np.log(lam / (eps or 1))) for lam in lambda_range(loss, regularizer))
+    least = float(np.log(min_alpha)) if min_alpha else -np.inf
+    bottom = max(bottom + float(np.log(_LOWEST)), least)
+    top = max(top, bottom)
+    with Descent(criterion, np.ones(()), None, progress) as descent:
+        _walk_down(descent, top, bottom)
+        default = optimizer is None
+        descent.run(
+            descent.best,
+            sign_steps(_STRIDE / 2) if optimizer is None else optimizer,
+            (bottom, top + 2 * _STRIDE),
+            _STRIDE / 12 if default else 1e-3,
+            len(descent.points) + steps,
+        )
+
+    best = descent.best
+    criterion.folds.report(np.asarray(best.state.status), regularizer)
+    at_bound = bool(best.place[0] <= least)
+    alpha = min_alpha if at_bound else max(float(np.exp(best.place[0])), min_alpha)
+    lam = alpha * (eps or 1)
+    solution = solve(loss, regularizer, lam, init=best.state.params[0])
+    keeps = proved and alpha >= 1
+    return TunedAlpha(alpha, eps, lam, solution, best.value, descent.history(), at_bound, keeps)
+
+
+def _at_alpha(regularizer: Regularizer, eps: Array, alpha: Array) -> tuple[Regularizer, Array]:
+    return regularizer, alpha * eps
+
+
+def _walk_down(descent: Descent, top: float, bottom: float) -> None:
+    """The coarse path, which keeps the descent out of the flat part and of shallow minima."""
+    first = last = descent.evaluate(np.array([top]))
+    if not np.isfinite(first.value):
+        descent.explain_failure(first)
+    since_gain = 0.0
+    while last.place[0] > bottom and since_gain < _PATIENCE:
+        before = descent.best.value
+        last = descent.evaluate(np.maximum(last.place - _STRIDE, bottom), last)
+        gained = before - last.value > _NEGLIGIBLE * (first.value - before)
+        # While the loss falls as λ does, a better minimum may lie beyond.
+        falls = last.slope[0] > _NEGLIGIBLE * abs(first.value - before)
+        since_gain = 0 if gained else since_gain + (0.5 if falls else 1)
+        if last.value == np.inf:
+            return
+
+
+def _rates(
+    split: Folds, regularizer: Regularizer, noise: Noise | None, delta: Any, needed: bool
+) -> tuple[float | None, bool, Array]:
+    """ε for all of the data, whether it is proved, and ε for each fold."""
+    try:
+        model = split.loss.default_noise() if noise is None else noise
+        eps = float(rate(split.loss, regularizer, model, delta, pilot_fits=0))
+    except NoGuarantee:
+        if needed or noise is not None:
+            raise
+        return None, False, jnp.ones_like(split.shares)
+    enforce(positive("the rate", np.asarray(eps)))
+    if split.validation is not None:
+        return eps, model.finite_sample, jnp.full_like(split.shares, eps)
+    return eps, model.finite_sample, _fold_rates(split, regularizer, model, float(delta))
+
+
+@partial(jax.jit, static_argnames="delta")
+def _fold_rates(split: Folds, regularizer: Regularizer, noise: Noise, delta: float) -> Array:
+    return split.map(lambda loss, _: rate(loss, regularizer, noise, delta, pilot_fits=0))

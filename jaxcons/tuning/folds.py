@@ -1,0 +1,136 @@
+"""Folds as masks on a loss's samples, so that all of them share its data and one program."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcons.arrays import is_traced, ratio
+from jaxcons.losses import Loss
+from jaxcons.pytree import Node, differ, static
+from jaxcons.regularizers import Regularizer
+from jaxcons.requirements import Requirement, as_count, enforce, expect
+from jaxcons.solvers import ConvergenceWarning, Solution, Status
+
+Result = TypeVar("Result")
+
+
+class Folds(Node):
+    """Pairs of a loss to fit and a loss to judge the fit by."""
+
+    loss: Loss
+    validation: Loss | None  #: If given, the only fold fits `loss` and is judged by this.
+    train: Array | None  #: `(folds, samples)`, of 0 and 1.
+    test: Array | None
+    shares: Array  #: Each fold's part of all that is held out.
+    size: int = static()  #: The fewest samples that a fold is fitted on.
+
+    @classmethod
+    def of(cls, loss: Loss, folds: Any, validation: Loss | None, groups: Any, seed: int) -> Self:
+        expect(loss, Loss, "loss", "losses.GLM(X, y)")
+        if is_traced((loss, validation)):
+            raise ValueError("tuning loops in Python, so call it outside jit, vmap and grad")
+        dtype = jax.eval_shape(loss.start).dtype
+        if validation is not None:
+            _check_validation(loss, validation)
+            return cls(loss, validation, None, None, jnp.ones(1, dtype), 0)
+        weights = np.asarray(loss.samples().weights)
+        train, test = _masks(loss, folds, groups, as_count(seed, "seed", 0))
+        for name, mask in (("fitted", train), ("held-out", test)):
+            totals = mask @ weights
+            enforce(Requirement(f"the {name} weight of fold", "be positive", totals, totals > 0))
+        size, shares = np.sum(train * (weights > 0), axis=1).min(), totals / totals.sum()
+        train, test, shares = jax.device_put([x.astype(dtype) for x in (train, test, shares)])
+        return cls(loss, None, train, test, shares, int(size))
+
+    def map(self, function: Callable[..., Result], *per_fold: Any) -> Result:
+        """`function(loss to fit, score, *its own arguments)` for all folds at once.
+
+        `score` takes a solution, and gives its held-out loss.
+        """
+
+        def of_fold(train: Array | None, test: Array | None, _: Array, *own: Any) -> Result:
+            if self.validation is not None:
+                return function(self.loss, self._validate, *own)
+            assert train is not None
+            assert test is not None
+            fitted, held_out = (self.loss.subset(mask, self.size) for mask in (train, test))
+            return function(fitted, lambda fit: held_out.score(fit.params, fit.intercept), *own)
+
+        return jax.vmap(of_fold)(self.train, self.test, self.shares, *per_fold)
+
+    def report(self, status: np.ndarray, regularizer: Regularizer) -> None:
+        """Raise an error if a fold's input is invalid, and warn of fits that did not converge."""
+        if np.any(status == Status.INVALID_INPUT):
+            enforce(*self.loss.requirements(), *regularizer.requirements())
+            for index, mask in enumerate(() if self.train is None else self.train):
+                try:
+                    enforce(*self.loss.subset(mask, self.size).requirements())
+                except ValueError as error:
+                    raise ValueError(f"in fold {index}, {error}; use other folds") from None
+            raise ValueError("a fold's λ or regularizer is invalid, or its loss is not finite")
+        if failed := np.sum(status > Status.STATIONARY):
+            warnings.warn(
+                f"{failed} of the folds' {status.size} fits did not converge, so their held-out "
+                "losses are inexact; raise max_steps, loosen tol or use float64",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+
+    def _validate(self, fit: Solution) -> Array:
+        assert self.validation is not None
+        # Each loss may have standardized its own columns.
+        units = self.validation.coefficients(jnp.ones_like(fit.params))
+        return self.validation.score(
+            ratio(self.loss.coefficients(fit.params), units), fit.intercept
+        )
+
+
+def _masks(loss: Loss, folds: Any, groups: Any, seed: int) -> np.ndarray:
+    """`(2, folds, samples)`: what each fold fits on, and what it holds out."""
+    from sklearn import model_selection as selection
+
+    weights, classes, of_entries = loss.samples()
+    counted = np.flatnonzero(np.asarray(weights) > 0)
+    # The indices of a user's splitter count every row, or of a matrix the observed entries.
+    is_count = isinstance(folds, int | np.integer)
+    places = counted if is_count or of_entries else np.arange(len(weights))
+    classes = None if classes is None else np.asarray(classes)[places]
+    if is_count:
+        kinds = (selection.KFold, selection.StratifiedKFold)
+        kinds = kinds if groups is None else (selection.GroupKFold, selection.StratifiedGroupKFold)
+        groups = None if groups is None else _per_sample(groups, len(weights), places, of_entries)
+        folds = kinds[classes is not None](int(folds), shuffle=True, random_state=seed)
+    splits = list(selection.check_cv(folds).split(places, classes, groups))
+    if not splits:
+        raise ValueError("folds gave no split; a generator can be used only once")
+    masks = np.zeros((2, len(splits), len(weights)))
+    for index, pair in enumerate(splits):
+        for side, chosen in enumerate(pair):
+            np.add.at(masks[side, index], places[np.asarray(chosen)], 1)
+    return masks
+
+
+def _per_sample(groups: Any, count: int, places: np.ndarray, of_entries: bool) -> np.ndarray:
+    groups, expected = np.asarray(groups), len(places) if of_entries else count
+    if groups.shape != (expected,):
+        raise ValueError(f"groups must have shape {(expected,)}, not {groups.shape}")
+    return groups if of_entries else groups[places]
+
+
+def _check_validation(loss: Loss, validation: Loss) -> None:
+    expect(validation, type(loss), "validation", f"the {type(loss).__name__} of other samples")
+    if validation.params_shape != loss.params_shape or validation.intercept != loss.intercept:
+        raise ValueError(
+            f"validation must have parameters of shape {loss.params_shape}, and an intercept if "
+            "and only if the loss has one"
+        )
+    for part, advice in (("family", "the same family"), ("expansion", "the same q and domain=")):
+        if hasattr(loss, part) and differ(getattr(loss, part), getattr(validation, part)):
+            raise ValueError(f"validation must be built with {advice} as the loss")
+    if loss.names and validation.names and len({loss.names[0], validation.names[0], None}) > 2:
+        raise ValueError("validation must have the columns of the loss, in the same order")

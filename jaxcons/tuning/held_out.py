@@ -1,0 +1,101 @@
+"""The criterion of tuning: the held-out loss of the fits, as a function of hyperparameters."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcons.arrays import inner
+from jaxcons.losses import Loss
+from jaxcons.losses.custom import as_pytree
+from jaxcons.pytree import Node
+from jaxcons.regularizers import Regularizer
+from jaxcons.solvers import Solution
+from jaxcons.solvers.solve import solve
+from jaxcons.tuning.folds import Folds
+
+#: A fold's fit only has to rank hyperparameters, and so needs far fewer digits than the last fit.
+FOLD_TOL = 1e-4
+
+
+class FoldFits(NamedTuple):
+    """What one evaluation leaves for the next."""
+
+    params: Array
+    status: Array
+
+
+class HeldOutLoss(Node):
+    """`params ↦ Σₖ shareₖ · (loss on fold k of the fit without it)`, which JAX can differentiate.
+
+    Args:
+        loss: with all of the data.
+        penalty: a function from the hyperparameters to `(regularizer, lam)`.
+        folds: as for `cross_validate`, and so are the other options.
+
+    >>> loss = losses.GLM([[1.0]], [2.0])
+    >>> criterion = jc.HeldOutLoss(loss, lambda lam: (reg.L1(), lam), validation=loss)
+    >>> print(*(f"{x:.3f}" for x in jax.value_and_grad(criterion)(0.5)))
+    0.125 0.500
+    """
+
+    folds: Folds
+    penalty: Callable[[Any], tuple[Regularizer, Any]]
+    options: dict[str, Any]
+
+    def __init__(
+        self,
+        loss: Loss,
+        penalty: Callable[[Any], tuple[Regularizer, Any]],
+        folds: Any = 5,
+        *,
+        validation: Loss | None = None,
+        groups: Any = None,
+        seed: int = 0,
+        **solve_options: Any,
+    ) -> None:
+        self._assign(
+            folds=Folds.of(loss, folds, validation, groups, seed),
+            penalty=as_pytree(penalty, "penalty"),
+            options=fold_options(solve_options),
+        )
+
+    def __call__(self, params: Any) -> Array:
+        """The criterion, from cold starts."""
+        return _warm(self, params, self.cold())[0]
+
+    def cold(self) -> FoldFits:
+        """A start for the first evaluation."""
+        start, count = self.folds.loss.start(), len(self.folds.shares)
+        return FoldFits(jnp.broadcast_to(start, (count, *start.shape)), jnp.zeros(count, jnp.int32))
+
+    def warm(self, params: Any, start: FoldFits) -> tuple[Array, FoldFits]:
+        """The criterion and its fits, starting from those of other hyperparameters."""
+        regularizer, lam = self.penalty_at(params)
+
+        def fit(loss: Loss, score: Callable[[Solution], Array], lam: Array, init: Array) -> Any:
+            solution = solve(loss, regularizer, lam, init=init, **self.options)
+            return score(solution), FoldFits(solution.params, solution.status)
+
+        lams = jnp.broadcast_to(jnp.asarray(lam), self.folds.shares.shape)
+        scores, fits = self.folds.map(fit, lams, start.params)
+        return inner(self.folds.shares, scores), fits
+
+    def penalty_at(self, params: Any) -> tuple[Regularizer, Any]:
+        """The regularizer and λ for these hyperparameters."""
+        found = self.penalty(params)
+        if not (isinstance(found, tuple) and len(found) == 2 and isinstance(found[0], Regularizer)):
+            raise ValueError(f"penalty must return (regularizer, lam), not {found!r:.60}")
+        return found
+
+
+_warm = jax.jit(HeldOutLoss.warm)
+
+
+def fold_options(solve_options: dict[str, Any]) -> dict[str, Any]:
+    """The options of `solve` for the folds' fits."""
+    if unknown := solve_options.keys() - {"tol", "max_steps"}:
+        raise TypeError(f"unexpected keyword arguments {sorted(unknown)}")
+    return {"tol": FOLD_TOL, **solve_options}

@@ -1,0 +1,167 @@
+"""Cross-validation over a path of λ."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcons.arrays import as_parameter
+from jaxcons.losses import Loss
+from jaxcons.losses.base import Domain
+from jaxcons.regularizers import Regularizer
+from jaxcons.requirements import as_count, enforce, nonnegative
+from jaxcons.solvers import Solution, lambda_max
+from jaxcons.solvers.problem import check_pair
+from jaxcons.solvers.solve import solve, solve_path
+from jaxcons.tuning.folds import Folds
+from jaxcons.tuning.held_out import fold_options
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_LAMS_AT_ONCE = 10
+_RULES = ("min", "1se")
+_WIDE_SPAN, _TALL_SPAN, _SPAN_WITH_NO_END = 1e-2, 1e-4, 1e-7
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class CrossValidation:
+    """What `cross_validate` returns. The arrays are NumPy, with the largest λ first."""
+
+    lams: np.ndarray
+    losses: np.ndarray  #: `(folds, lams)`: each fold's held-out loss.
+    mean: np.ndarray
+    standard_error: np.ndarray  #: Of the mean, over the folds; 0 if there is only one.
+    lam_min: float  #: The λ of least mean.
+    lam_1se: float  #: The largest whose mean is within one standard error of that.
+    lam: float  #: The one that the rule chose.
+    solution: Solution  #: The fit to all of the data there.
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the mean against λ, with its standard errors and both choices."""
+        from jaxcons.plot import validation_curve
+
+        marks = {"least": self.lam_min, "one standard error": self.lam_1se}
+        return validation_curve(self.lams, self.mean, r"\lambda", marks, self.standard_error, ax)
+
+    def __repr__(self) -> str:
+        end = " (the last one tried)" if self.lam_min == self.lams[-1] else ""
+        return (
+            f"CrossValidation(lam_min={self.lam_min:.4g}{end}, lam_1se={self.lam_1se:.4g}, "
+            f"least loss {np.nanmin(self.mean):.5g}, {len(self.losses)} folds)"
+        )
+
+
+def cross_validate(
+    loss: Loss,
+    regularizer: Regularizer,
+    lams: Any = 50,
+    folds: Any = 5,
+    *,
+    rule: str = "min",
+    validation: Loss | None = None,
+    groups: Any = None,
+    seed: int = 0,
+    progress: bool | None = None,
+    **solve_options: Any,
+) -> CrossValidation:
+    """Fit each λ without each fold, and judge it by `loss.score` on that fold.
+
+    Args:
+        loss: with all of the data.
+        regularizer: R.
+        lams: the values of λ, or how many to space geometrically down from `lambda_max`.
+        folds: how many, shuffled, and stratified if the responses are classes; or a splitter of
+            scikit-learn's; or pairs of indices `(train, test)`. A matrix loss holds out entries.
+        rule: `"min"` for the least mean loss, or `"1se"` for the one-standard-error rule.
+        validation: a loss of other samples, to use in place of folds.
+        groups: a label per sample, to keep each group within one fold.
+        seed: fixes the shuffle.
+        progress: whether to show a bar; by default, in a terminal or a notebook.
+        **solve_options: `tol`, by default 1e-4, or `max_steps`, for the folds' fits.
+
+    >>> loss = losses.GLM([[1.0], [1.0]], [1.0, 3.0])
+    >>> jc.cross_validate(loss, reg.L1(), [0.0, 0.5, 1.0, 2.0], folds=2).mean.round(3)
+    array([2.25 , 2.5  , 2.125, 2.   ])
+    """
+    from tqdm.auto import tqdm
+
+    check_pair(loss, regularizer)
+    if rule not in _RULES:
+        raise ValueError(f"rule must be one of {list(_RULES)}, not {rule!r}")
+    options, split = fold_options(solve_options), Folds.of(loss, folds, validation, groups, seed)
+    lams = _grid(loss, regularizer, lams)
+
+    # Equal chunks share one program, and leave room for the bar between them.
+    size = -(-len(lams) // -(-len(lams) // _LAMS_AT_ONCE))
+    chunks = np.pad(lams, (0, -len(lams) % size), mode="edge").reshape(-1, size)
+    start = loss.start()
+    start, found = jnp.broadcast_to(start, (len(split.shares), *start.shape)), []
+    with tqdm(total=len(lams), unit="λ", disable=None if progress is None else not progress) as bar:
+        for chunk in chunks:
+            scores, status, start = _along(split, regularizer, chunk, start, options)
+            found.append(jax.device_get((scores, status)))
+            bar.update(min(size, len(lams) - bar.n))
+    losses, status = (np.hstack(parts)[:, : len(lams)] for parts in zip(*found, strict=True))
+    split.report(status, regularizer)
+
+    shares, losses = np.asarray(split.shares, float), losses.astype(float)
+    mean = shares @ losses
+    if not np.isfinite(mean).any():
+        raise ValueError("the held-out loss is not finite at any λ; try larger ones")
+    with np.errstate(invalid="ignore"):
+        error = np.sqrt(shares @ (losses - mean) ** 2 / max(len(shares) - 1, 1))
+    least = np.nanargmin(mean)
+    lam_min, lam_1se = (
+        float(lams[least]),
+        float(lams[np.argmax(mean <= mean[least] + error[least])]),
+    )
+    lam = lam_min if rule == "min" else lam_1se
+    solution = solve(loss, regularizer, lam)
+    return CrossValidation(lams, losses, mean, error, lam_min, lam_1se, lam, solution)
+
+
+def lambda_range(loss: Loss, regularizer: Regularizer) -> tuple[float, float]:
+    """A λ so large that the fit is all but the null model, and one so small as to be of no use."""
+    if Domain.SIMPLEX not in loss.domain and (top := float(lambda_max(loss, regularizer))) < np.inf:
+        samples = jax.eval_shape(loss.residuals, loss.start())
+        tall = samples is not None and len(samples) * samples.shape[1] > loss.start().size
+        top = top or 1.0  # The fit is zero at every λ.
+        return top, top * (_TALL_SPAN if tall else _WIDE_SPAN)
+    top = float(_overwhelming(loss))
+    return top, top * _SPAN_WITH_NO_END
+
+
+def _grid(loss: Loss, regularizer: Regularizer, lams: Any) -> np.ndarray:
+    if isinstance(lams, int | np.integer):
+        return np.geomspace(*lambda_range(loss, regularizer), as_count(lams, "lams", 2))
+    lams = np.asarray(as_parameter(lams, "lams"), float)
+    if lams.ndim != 1 or lams.size == 0:
+        raise ValueError(f"lams must be a count or a non-empty vector, not of shape {lams.shape}")
+    enforce(nonnegative("lams", lams))
+    return np.sort(lams)[::-1]
+
+
+@jax.jit
+def _overwhelming(loss: Loss) -> Array:
+    """For a penalty such as ridge, which has no λmax: well above the slope and the curvature."""
+    null = loss.null_point()
+    curvature = jnp.sum(loss.hessian(null).diagonal() * jnp.ones_like(null.params))
+    return 10 * jnp.maximum(jnp.abs(null.gradient).max(), curvature)
+
+
+@jax.jit
+def _along(
+    split: Folds, regularizer: Regularizer, lams: Array, starts: Array, options: dict[str, Any]
+) -> tuple[Array, Array, Array]:
+    def fit(
+        loss: Loss, score: Callable[[Solution], Array], init: Array
+    ) -> tuple[Array, Array, Array]:
+        path = solve_path(loss, regularizer, lams, init=init, **options)
+        return jax.vmap(score)(path), path.status, path.params[-1]
+
+    return split.map(fit, starts)
