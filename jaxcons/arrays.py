@@ -126,7 +126,7 @@ def varying_like(tree: Any, data: Array) -> Any:
     return jax.tree.map(lambda leaf: jnp.where(anchor, leaf, leaf), tree)
 
 
-def machine_eps(array: Array) -> float:
+def machine_eps(array: Array | jax.ShapeDtypeStruct) -> float:
     """The spacing of floating-point numbers at 1, in the precision of `array`."""
     return float(jnp.finfo(array.dtype).eps)
 

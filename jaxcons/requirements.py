@@ -86,14 +86,14 @@ def refuse_traced(value: Any, name: str) -> None:
         )
 
 
-def enforce(*requirements: Requirement) -> None:
+def enforce(*requirements: Requirement, error: type[ValueError] = ValueError) -> None:
     """Raise a ValueError that names the first offending entry. Traced values pass."""
     for name, must, values, holds in requirements:
         if is_traced(holds) or np.all(holds):
             continue
         index = tuple(int(i) for i in np.unravel_index(np.argmin(holds), np.shape(holds)))
         entry = f"{name}{list(index)}" if index else "it"
-        raise ValueError(f"{name} must {must}, but {entry} is {np.asarray(values)[index]}")
+        raise error(f"{name} must {must}, but {entry} is {np.asarray(values)[index]}")
 
 
 def satisfied(requirements: Iterable[Requirement]) -> Array:

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcons.arrays import inner, is_traced, machine_eps, ratio, varying_like
+from jaxcons.arrays import inner, machine_eps, ratio, varying_like
 from jaxcons.hessians import Hessian
 from jaxcons.losses.autodiff import AutodiffHessian
-from jaxcons.noise import Bootstrap, Bounded, Gaussian, Noise
-from jaxcons.noise.maps import EntryMap, NoiseMap
+from jaxcons.noise import Bootstrap, Bounded, Noise
+from jaxcons.noise.maps import NoiseMap
 from jaxcons.pytree import Node
 from jaxcons.requirements import NoGuarantee, Requirement
 from jaxcons.scales import Scale
@@ -320,15 +320,9 @@ class Loss(Node, ABC):
         source = self.noise_map()
         if source.width < jnp.inf:
             return Bounded(source.width)
-        if (observed := source.observed) is None:
+        if source.observed is None:
             raise NoGuarantee("the responses are unbounded, so say what their noise is")
-        if not source.normal:
-            return Bootstrap()  # Counts may be overdispersed.
-        if isinstance(source, EntryMap):
-            return Gaussian()
-        # Tasks may be correlated, and whole numbers are no draws of a Gaussian.
-        counts = not is_traced(observed) and bool((np.asarray(observed) % 1 == 0).all())
-        return Bootstrap() if observed.shape[1] > 1 or counts else Gaussian()
+        return Bootstrap()  # It allows for overdispersion, and for correlated tasks.
 
     def residuals(self, params: Array) -> Array | None:
         """`(samples, tasks)`: the responses less the means that θ gives them, if those differ."""

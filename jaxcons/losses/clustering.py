@@ -229,7 +229,10 @@ class Clustering(Loss):
         )
         enforce(Requirement("for a rate, weights", "be equal", self.weights, equal))
         if isinstance(noise, Bounded):
-            reach, bias = jnp.asarray(noise.width / 2), jnp.zeros(())
+            ranges = jnp.ptp(self.X, axis=0)
+            within = ranges <= 1.000001 * noise.width
+            enforce(Requirement("the range of column", "be within the width", ranges, within))
+            reach, bias = jnp.where(within.all(), noise.width / 2, jnp.nan), jnp.zeros(())
         else:
             # Clip at a level that no sample is likely to pass, and pay for the bias of clipping.
             sigma = noise.envelope().sigma

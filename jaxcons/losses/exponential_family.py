@@ -204,7 +204,6 @@ class ExponentialFamily(Composed):
             self.weights,
             inner.width,
             observed=self.rows,
-            normal=inner.normal,
             entangled=inner.entangled,
         )
 

@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxcons import noise
 from jaxcons.arrays import as_matrix, float_dtype, to_device
 from jaxcons.families import Family, Gaussian
 from jaxcons.losses.base import Loss, Point
 from jaxcons.losses.entries import Offsets
 from jaxcons.losses.entrywise import Entrywise, Terms, observed_entries
-from jaxcons.losses.likelihood import deviance_unit
+from jaxcons.losses.likelihood import deviance_unit, may_be_white_noise
 from jaxcons.noise.maps import EntryMap, NoiseMap
 from jaxcons.pytree import differ
 from jaxcons.requirements import NoGuarantee, Requirement, enforce, expect
@@ -157,7 +158,11 @@ class ExponentialPCA(Entrywise):
         self._require_linear_deviation()
         low, high = self.family.support
         weights, y = self.entries.put(self.weights), self.entries.put(self.y).reshape(1, -1)
-        return EntryMap.of_entries(weights, high - low, observed=y, normal=self.quadratic)
+        return EntryMap.of_entries(weights, high - low, observed=y)
+
+    def default_noise(self) -> noise.Noise:
+        white = self.quadratic and may_be_white_noise(self.y, self.weights)
+        return noise.Gaussian() if white else super().default_noise()
 
     def deviation_gradient(self, expected: Loss) -> Array:
         self._require_linear_deviation()

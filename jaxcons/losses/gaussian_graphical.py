@@ -56,6 +56,7 @@ class GaussianGraphical(Loss):
 
     covariance: Array
     rows: Array | None  #: The samples less their mean, for folds.
+    stretch: Array  #: The most that standardizing has multiplied an entry of S by.
     n: int = static()
     penalize_diagonal: bool = static()
     assume_centered: bool = static()
@@ -83,7 +84,9 @@ class GaussianGraphical(Loss):
     def from_covariance(
         cls, S: Any, n: int, *, penalize_diagonal: bool = False, assume_centered: bool = False
     ) -> Self:
-        """The loss for a covariance or correlation matrix of n samples. Only rates use n.
+        """The loss for a covariance or correlation matrix of n samples.
+
+        Only rates and certificates use n, and they take S for a covariance with divisor n.
 
         >>> float(losses.GaussianGraphical.from_covariance(jnp.eye(2), 100)(jnp.eye(2)))
         2.0
@@ -108,6 +111,7 @@ class GaussianGraphical(Loss):
         self._assign(
             covariance=jnp.asarray((S + S.T) / 2, dtype),
             rows=None,
+            stretch=jnp.ones((), dtype),
             n=n,
             penalize_diagonal=bool(penalize),
             assume_centered=bool(centered),
@@ -175,7 +179,10 @@ class GaussianGraphical(Loss):
         spread = root(self._variances())
         factors = 1 / (spread * spread[:, None])
         rows = None if self.rows is None else self.rows / spread
-        return self._replace(covariance=self.covariance * factors, rows=rows), factors
+        stretch = self.stretch * factors.max()
+        return self._replace(
+            covariance=self.covariance * factors, rows=rows, stretch=stretch
+        ), factors
 
     def samples(self) -> Samples:
         return super().samples() if self.rows is None else Samples(jnp.ones_like(self.rows[:, 0]))
@@ -191,6 +198,12 @@ class GaussianGraphical(Loss):
         return self.n - (not self.assume_centered)
 
     def default_noise(self) -> Noise:
+        if self.rows is not None and not is_traced(self.rows):
+            steps = np.diff(np.asarray(self.rows), axis=0)
+            if np.abs(steps).max(initial=0) > 0.5 and np.allclose(steps, steps.round(), atol=1e-4):
+                raise NoGuarantee(
+                    "whole numbers are no draws of a Gaussian; to go on, pass noise.Gaussian()"
+                )
         return Gaussian()
 
     def own_rate(self, scale: Scale, noise: Noise | None, delta: Array) -> Array | None:
@@ -207,7 +220,7 @@ class GaussianGraphical(Loss):
             delta = jnp.asarray(delta / 2, self.covariance.dtype)
             largest = self.covariance.diagonal().max() * n / (m * least_chi_square(m, delta / d))
         else:
-            largest = noise.sigma**2
+            largest = self.stretch * noise.sigma**2
         # A product of two Gaussians is a difference of chi-squares (Laurent and Massart, 2000).
         x = jnp.log(d * (d + 1) / delta)
         spread, bias = 2 * (jnp.sqrt(m * x) + x) / n, (n - m) / n
@@ -219,8 +232,8 @@ class GaussianGraphical(Loss):
                 "with this noise the rate is proved for a known mean: pass assume_centered=True, "
                 "or leave the noise out"
             )
-        shares = jnp.full(self.n, 1 / self.n, self.covariance.dtype)
-        return NoiseMap.of_sums(shares, entangled=True)
+        equal = jnp.full(self.n, 1 / self.n, self.covariance.dtype)
+        return NoiseMap.of_sums(self.stretch * equal, entangled=True)
 
     def deviation_gradient(self, expected: Loss) -> Array:
         if (

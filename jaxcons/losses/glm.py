@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxcons import noise
 from jaxcons.arrays import (
     Numeric,
     as_numeric,
@@ -31,7 +32,7 @@ from jaxcons.losses.base import Duality, Loss, Point, Samples
 from jaxcons.losses.glm_design import as_design, as_predictors, standardized
 from jaxcons.losses.glm_duality import GLMDuality
 from jaxcons.losses.glm_start import feasible_start
-from jaxcons.losses.likelihood import deviance_unit, runs_off
+from jaxcons.losses.likelihood import deviance_unit, may_be_white_noise, runs_off
 from jaxcons.noise.maps import NoiseMap
 from jaxcons.pytree import differ
 from jaxcons.requirements import (
@@ -262,14 +263,21 @@ class GLM(Loss):
         return NoiseMap(
             WeightedGram(self.design, self.weights.ravel(), self.intercept),
             high - low,
-            (self.y - known).reshape(len(self.y), -1),
-            normal=self.quadratic,
+            self.counted(self.y - known).reshape(len(self.y), -1),
             entangled=not self.family.entrywise,
             units=(
                 1.0 if self.scale is None else self.scale,
                 0.0 if self.center is None else self.center,
             ),
         )
+
+    def default_noise(self) -> noise.Noise:
+        white = (
+            self.quadratic
+            and self.y.size == len(self.y)
+            and may_be_white_noise(self.y, self.weights)
+        )
+        return noise.Gaussian() if white else super().default_noise()
 
     def residuals(self, params: Array) -> Array:
         return -self.counted(self.evaluate(params).cache.residual).reshape(len(self.y), -1)
@@ -283,10 +291,10 @@ class GLM(Loss):
                 "the expected loss must have the same design, family, weights, offset and "
                 "intercept; loss.with_response(mean of y) makes it"
             )
-        noise = self.y - expected.y
+        errors = self.y - expected.y
         if self.intercept:
-            noise -= self.mean(noise)
-        return self.design.rmatvec(self.weights * noise)
+            errors -= self.mean(errors)
+        return self.design.rmatvec(self.weights * errors)
 
     def growth(self, theta_star: Array, ord: float = jnp.inf) -> tuple[Array, Array]:
         if not self.family.entrywise:

@@ -12,6 +12,7 @@ from jaxcons.hessians import Hessian
 from jaxcons.losses.base import Loss, Point, Samples
 from jaxcons.losses.composed import Arrangement, Composed, ComposedHessian
 from jaxcons.losses.glm import GLM
+from jaxcons.noise import Noise
 from jaxcons.noise.maps import NoiseMap
 from jaxcons.pytree import static
 from jaxcons.requirements import enforce, finite
@@ -144,7 +145,10 @@ class Nonparametric(Composed):
         return self.inner.score(self.arrangement(params), intercept)
 
     def noise_map(self) -> NoiseMap:
-        return self.inner.noise_map()
+        return self.inner.noise_map()._replace(predictable=False)
+
+    def default_noise(self) -> Noise:
+        return self.inner.default_noise()
 
     def residuals(self, params: Array) -> Array:
         return self.inner.residuals(self.arrangement(params))

@@ -67,9 +67,9 @@ class Noise(Node):
         return True
 
     @property
-    def independent_tasks(self) -> bool:
-        """Whether the entries of one sample's noise are independent too."""
-        return False
+    def independent_tasks(self) -> bool | None:
+        """Whether the entries of one sample are independent too; None if that is not said."""
+        return None
 
     def reduce(self, source: NoiseMap, delta: Array) -> Reduced:
         """Remove what the bounds cannot take: an unknown scale, or dependence between samples."""

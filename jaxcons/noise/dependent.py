@@ -5,11 +5,13 @@ from collections.abc import Iterator
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcons.arrays import Numeric, as_parameter, as_scalar, machine_eps
+from jaxcons.arrays import Numeric, as_parameter, as_scalar
 from jaxcons.noise.base import Noise, Reduced
 from jaxcons.noise.maps import NoiseMap
 from jaxcons.noise.tails import SubGaussian
-from jaxcons.requirements import Requirement, enforce
+from jaxcons.requirements import NoGuarantee, Requirement, enforce
+
+_ROUNDED_UP = 1 + 1e-6  # Data at the bound may have been rounded to float32.
 
 
 class Martingale(Noise):
@@ -51,6 +53,11 @@ class Martingale(Noise):
         gram, noise = source.gram, SubGaussian(self.sigma)
         if source.units is None:
             return Reduced(noise, source._replace(entangled=True), delta)
+        if not source.predictable:
+            raise NoGuarantee(
+                "a martingale's design must be known from the past, and a basis is scaled by all "
+                "of the samples; fit a GLM to features that are fixed in advance"
+            )
         p, (factors, shifts) = gram.design.shape[1], source.units
         if jnp.shape(self.bound) not in ((), (p,)):
             raise ValueError(f"bound must be one number, or one for each of the {p} columns")
@@ -58,7 +65,8 @@ class Martingale(Noise):
             jnp.zeros(p, gram.weights.dtype) + x for x in (factors * self.bound, shifts)
         )
         peaks = gram.design.column_peaks(jnp.sign(gram.weights), -shifts)
-        within = peaks <= reach * (1 + 8 * machine_eps(reach))
+        reach *= _ROUNDED_UP
+        within = peaks <= reach
         must = "be within the martingale's bound"
         enforce(Requirement("the largest entry of column", must, peaks / factors, within))
         if gram.centered:
@@ -107,7 +115,8 @@ class Mixing(Noise):
     def reduce(self, source: NoiseMap, delta: Array) -> Reduced:
         blocks = jnp.ceil(source.gram.design.shape[0] / self.block)
         spent = jnp.maximum(blocks - 2, 0) * self.beta
-        must = f"be below δ, or blocks of {self.block} are too short to forget each other"
-        enforce(Requirement("beta times the number of blocks", must, spent, spent < delta))
+        must = f"be below this bound's δ of {delta}, or the blocks are too short"
+        affordable = Requirement("beta times the number of blocks", must, spent, spent < delta)
+        enforce(affordable, error=NoGuarantee)
         noise = SubGaussian(self.width * (self.block / 2) ** 0.5)
         return Reduced(noise, source._replace(entangled=True), delta - spent)

@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.scipy.special import gammainc, log_ndtr
 
@@ -87,8 +86,8 @@ class Gaussian(SubGaussian):
         return jnp.log(2.0) + log_ndtr(-ratio(t, length * self.envelope().sigma, jnp.inf))
 
     def envelope(self) -> Envelope:
-        if self.sigma is None:
-            raise NoGuarantee("this loss cannot bound sigma from its data; give noise.Gaussian one")
+        if self.sigma is None or self.cov is not None:
+            raise NoGuarantee("for this loss noise.Gaussian needs a sigma, and can take no cov")
         return Envelope(self.sigma, gaussian=self.sigma)
 
     def in_paper(self) -> Noise:
@@ -131,8 +130,9 @@ def least_chi_square(freedom: Array | int, delta: Array) -> Array:
 @jax.jit(static_argnames="pooled")
 def _sigma_bound(source: NoiseMap, delta: Array, pooled: bool) -> tuple[Array, Array]:
     assert source.observed is not None
-    unit = lax.stop_gradient(jnp.abs(source.observed).max() + np.finfo(np.float32).tiny)
-    squares, freedom = source._replace(observed=source.observed / unit).residual_squares()
+    observed = jnp.sign(source.gram.weights)[:, None] * source.observed
+    unit = lax.stop_gradient(jnp.abs(observed).max() + jnp.finfo(observed.dtype).tiny)
+    squares, freedom = source._replace(observed=observed / unit).residual_squares()
     # Only the task of largest variance need be bounded, so the largest bound costs no more δ.
     variance = (squares.mean() if pooled else squares.max()) / freedom
     share = least_chi_square(freedom * (squares.size if pooled else 1), delta.astype(unit.dtype))

@@ -105,7 +105,7 @@ def _union_bound(noise: Noise, lengths: Array, peaks: Array, delta: Array) -> Ar
         return jnp.arcsinh(jnp.log(delta) - jax.nn.logsumexp(tails, where=counted))
 
     # The upper end of the bracket is always a valid rate, once it has moved at all.
-    limit = jnp.log(jnp.finfo(lengths.dtype).max).astype(lengths.dtype) / 4
+    limit = jnp.log(jnp.finfo(lengths.dtype).max).astype(lengths.dtype) / 2 - 1
     log_eps = sign_change(shortfall, -limit, limit)
     eps = jnp.where(log_eps < limit, unit * jnp.exp(log_eps), jnp.nan)
-    return jnp.where(log_eps < 1 - limit, 0, eps)
+    return jnp.where(shortfall(-limit) == jnp.inf, 0, eps)  # There is no noise at all.

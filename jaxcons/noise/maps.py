@@ -42,9 +42,10 @@ class NoiseMap(Node):
     gram: WeightedGram  #: Holds X and the weights, and knows the center.
     width: float = static()  #: Of an interval that holds every response; may be infinite.
     observed: Array | None = None  #: `(samples, tasks)`: the noise, plus means that are fixed.
-    normal: bool = static(default=False)  #: Whether the loss is least squares.
     #: Whether the entries of one sample depend on each other, whatever the noise model says.
     entangled: bool = static(default=False)
+    #: Whether a row of X can be known before the later samples are.
+    predictable: bool = static(default=True)
     #: The `(factors, shifts)` that made X of the user's columns. None if there is no design.
     units: tuple[Array | float, Array | float] | None = None
 
@@ -74,9 +75,9 @@ class NoiseMap(Node):
             noise -= self.gram.intercept_change(matmul(self.gram.weights, noise))
         return self.gram.design.rmatvec(self.gram.weights[:, None] * noise).ravel()
 
-    def independent(self, entries_are: bool) -> bool:
+    def independent(self, entries_are: bool | None) -> bool:
         """Whether all of e is independent, given what the noise model says of one sample."""
-        return entries_are and not self.entangled
+        return bool(entries_are) and not self.entangled
 
     def normalized(self) -> tuple[Self, Array]:
         """`A / unit` and the unit. Entries up to 1 have powers that stay in range."""
@@ -189,8 +190,8 @@ class EntryMap(NoiseMap):
     def __call__(self, noise: Array) -> Array:
         return self.scales * super().__call__(noise)
 
-    def independent(self, entries_are: bool) -> bool:
-        return not self.entangled
+    def independent(self, entries_are: bool | None) -> bool:
+        return entries_are is not False and not self.entangled
 
     def columns(self, params: Array) -> tuple[Array, Array]:
         lengths, peaks = super().columns(params)

@@ -10,22 +10,26 @@ from jax import Array, lax
 from jaxcons.arrays import is_traced
 from jaxcons.noise.base import Noise
 from jaxcons.noise.maps import NoiseMap
-from jaxcons.requirements import Requirement, as_count, enforce
+from jaxcons.requirements import NoGuarantee, Requirement, as_count, enforce
 from jaxcons.scales import Scale
 
 _EXCEEDANCES = 400  # With so many draws beyond the quantile, the level is a few percent above it.
-_MOST_DRAWS, _DRAWS_FOR_TRACED_DELTA = 10**7, 8000
+_MOST_DRAWS, _USUAL_DELTA = 10**7, 0.05
 _LOG_RISK = 5.0  # The level is below the true quantile with probability at most exp(−5).
 _ENTRIES_AT_ONCE = 2**20
 
 
+def draws_for(delta: Array | float, exceedances: int) -> int:
+    """How many draws leave so many beyond the `1 − δ` quantile."""
+    needed = math.ceil(exceedances / (_USUAL_DELTA if is_traced(delta) else float(delta)))
+    if needed > _MOST_DRAWS:
+        raise NoGuarantee(f"simulating so small a δ would take {needed:,} draws; raise delta")
+    return needed
+
+
 def count_draws(draws: int | None, delta: Array, *, rough: bool = False) -> int:
     """How many draws to make. A `rough` level is only an estimate, and needs fewer."""
-    if draws is None:
-        needed = _DRAWS_FOR_TRACED_DELTA if is_traced(delta) else _EXCEEDANCES / float(delta)
-        must = f"be at most {_MOST_DRAWS:,}: raise delta, or pass draws="
-        enforce(Requirement("the number of draws", must, needed, needed <= _MOST_DRAWS))
-        draws = math.ceil(needed / (4 if rough else 1))
+    draws = draws_for(delta, _EXCEEDANCES // (4 if rough else 1)) if draws is None else draws
     draws = as_count(draws, "draws", 1)
     enough = draws * delta >= 3 * _LOG_RISK
     enforce(Requirement("draws", f"be at least {3 * _LOG_RISK:g} / delta", draws, enough))

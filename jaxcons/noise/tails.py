@@ -22,10 +22,10 @@ def chi_square_level(blocks: Spectrum, x: Array | float) -> Array:
 class _LightTailed(Noise):
     """A model whose `envelope` is sub-Gaussian."""
 
-    independent_entries: bool = static(default=False, kw_only=True)
+    independent_entries: bool | None = static(default=None, kw_only=True)
 
     @property
-    def independent_tasks(self) -> bool:
+    def independent_tasks(self) -> bool | None:
         return self.independent_entries
 
     def envelope(self) -> Envelope:
@@ -43,7 +43,8 @@ class SubGaussian(_LightTailed):
     """`E exp(s e) ≤ exp(s² σ² / 2)`. Poisson counts are not; see `SubExponential`.
 
     The tasks or statistics of one sample may depend on each other. If they do not, say
-    `independent_entries=True` for smaller rates.
+    `independent_entries=True` for smaller rates. The entries of a matrix loss are samples, and so
+    are independent unless you say False.
 
     >>> noise.SubGaussian(sigma=0.5)
     SubGaussian(sigma=0.5)

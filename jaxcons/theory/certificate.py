@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcons.arrays import as_parameter, as_scalar, is_traced
-from jaxcons.losses import GLM, GaussianGraphical, Loss, Nonparametric
+from jaxcons.arrays import as_parameter, as_scalar, is_traced, machine_eps
+from jaxcons.losses import GLM, ExponentialFamily, GaussianGraphical, Loss, Nonparametric
 from jaxcons.losses.base import Domain
 from jaxcons.noise import Bootstrap, Gaussian, Noise
 from jaxcons.regularizers import Regularizer
@@ -42,6 +42,7 @@ class Certificate:
     _ball: OverBall | None
     _noise_is_proved: bool
     _listed: np.ndarray  #: A mask of the entries that are not repeats.
+    _in_doubt: np.ndarray  #: And of those whose signs are not known beforehand.
 
     @property
     def lower(self) -> np.ndarray:
@@ -81,7 +82,7 @@ class Certificate:
     @property
     def vacuous(self) -> bool:
         """Whether no sign is certified, and the excess loss may be as bad as the null model's."""
-        return not self.signs.any() and self._headline().vacuous
+        return not self.signs[self._in_doubt].any() and self._headline().vacuous
 
     def to_dataframe(self) -> Any:
         """A pandas frame with a row per coefficient."""
@@ -103,6 +104,7 @@ class Certificate:
             self.vacuous,
             self._intervals.method,
             report.Rows(*rows),
+            self.signs[self._in_doubt],
             last,
             self._headline(),
             self.notes,
@@ -162,9 +164,16 @@ def certify(
     if noise is not None:
         expect(noise, Noise, "noise", "noise.SubGaussian(1.0)")
     names = report.labels(loss.names, loss.params_shape)
+    precision = machine_eps(jax.eval_shape(type(loss).start, loss))
     with jax.enable_x64(True):
         loss, regularizer, solution = jax.tree.map(_widened, (loss, regularizer, solution))
-        return _certify(loss, regularizer, solution, float(delta), noise, asymptotic, names)
+        # Rounding may have left θ just outside a bound.
+        inside = regularizer.feasible(solution.params)
+        if np.allclose(inside, solution.params, rtol=4 * precision, atol=0):
+            solution = solution._replace(params=inside)
+        return _certify(
+            loss, regularizer, solution, float(delta), noise, asymptotic, names, precision
+        )
 
 
 def _certify(
@@ -175,11 +184,13 @@ def _certify(
     noise: Noise | None,
     asymptotic: bool,
     names: np.ndarray,
+    precision: float,
 ) -> Certificate:
     params, intercept, notes = np.asarray(solution.params), np.asarray(solution.intercept), []
     intervals = Intervals(np.full(params.shape, -np.inf), np.full(params.shape, np.inf), "", True)
     ball, left = None, delta * _FOR_EXCESS
     try:
+        _require_digits(loss, precision)
         if noise is None:
             # A link that is not canonical has no rate, but its sandwich intervals hold.
             has_rate = not isinstance(loss, GLM | Nonparametric) or loss.family.canonical
@@ -192,7 +203,9 @@ def _certify(
 
     if noise is not None:
         try:
-            request = Request(params, intercept, noise, delta * _FOR_INTERVALS, left, asymptotic)
+            request = Request(
+                params, intercept, noise, delta * _FOR_INTERVALS, left, asymptotic, precision
+            )
             if (found := intervals_for(loss, request)) is None:
                 left = delta
                 raise NoGuarantee(f"none is known for this {type(loss).__name__} loss")
@@ -200,11 +213,12 @@ def _certify(
         except NoGuarantee as reason:
             notes.append(f"No intervals: {reason}.")
         try:
-            ball = over_ball(loss, regularizer, solution.params, solution.lam, noise, left)
+            ball = over_ball(loss, regularizer, solution, noise, left)
         except NoGuarantee as reason:
             notes.append(f"No bound on the excess loss from R: {reason}.")
 
-    symmetric = Domain.SYMMETRIC in loss.domain
+    listed = np.ones(params.shape, bool)
+    listed = np.triu(listed) if Domain.SYMMETRIC in loss.domain else listed
     return Certificate(
         np.asarray(loss.coefficients(solution.params)),
         intercept if loss.intercept else None,
@@ -215,8 +229,18 @@ def _certify(
         intervals,
         ball,
         noise is not None and noise.finite_sample,
-        np.triu(np.ones(params.shape, bool)) if symmetric else np.ones(params.shape, bool),
+        listed,
+        np.triu(listed, 1) if Domain.DEFINITE in loss.domain else listed,
     )
+
+
+def _require_digits(loss: Loss, precision: float) -> None:
+    if isinstance(loss, GLM | Nonparametric) and loss.quadratic:
+        y = np.asarray(loss.y)[np.asarray(loss.samples().weights) > 0]
+        if np.any(np.ptp(y, axis=0) < 1e3 * precision * np.abs(y).max(axis=0)):
+            raise NoGuarantee(
+                "y varies by little more than its rounding; center it, or use float64"
+            )
 
 
 def _assumptions(loss: Loss, noise: Noise) -> tuple[str, ...]:
@@ -224,7 +248,14 @@ def _assumptions(loss: Loss, noise: Noise) -> tuple[str, ...]:
         return ("the samples are independent draws of one Gaussian", _TRUTH)
     fixed = ("X and the weights do not depend on the noise",)
     has_design = isinstance(loss, GLM | Nonparametric) and not noise.adaptive_design
-    return (f"the noise is {noise.assumption}", *(fixed * has_design), _TRUTH)
+    has_tasks = (
+        loss.y.ndim > 1
+        if isinstance(loss, GLM | Nonparametric)
+        else isinstance(loss, ExponentialFamily)
+    )
+    alike = ("the entries of one sample are independent too, with the same law",)
+    tasks = alike * bool(has_tasks and noise.independent_tasks)
+    return (f"the noise is {noise.assumption}", *tasks, *(fixed * has_design), _TRUTH)
 
 
 def _widened(leaf: Any) -> Any:

@@ -4,7 +4,6 @@ Assumption A at the fit and at θ turns it into the same difference of `L_n`, wh
 bounds by the gradient. So the fit may come from any λ, and need not have converged.
 """
 
-import math
 from typing import NamedTuple
 
 import jax
@@ -15,8 +14,10 @@ from jax import Array
 from jaxcons.arrays import inner
 from jaxcons.losses import GLM, Loss, Nonparametric
 from jaxcons.noise import Noise
+from jaxcons.noise.simulation import draws_for
 from jaxcons.regularizers import L1, Regularizer
 from jaxcons.requirements import NoGuarantee
+from jaxcons.solvers import Solution
 from jaxcons.theory.rates import map_rate, rate, scale_of
 
 _EXCEEDANCES = 25  # Of a simulated level, which is valid for any number of draws.
@@ -36,7 +37,7 @@ class OverBall(NamedTuple):
 
 
 def over_ball(
-    loss: Loss, regularizer: Regularizer, params: Array, lam: Array, noise: Noise, delta: float
+    loss: Loss, regularizer: Regularizer, fit: Solution, noise: Noise, delta: float
 ) -> OverBall:
     """`ε (c(θ̂) + ρ + κ) + <g, θ̂> + sup <−g, θ>` over the ball, with g the gradient of `L_n`."""
     norm = scale_of(regularizer, loss)
@@ -46,23 +47,24 @@ def over_ball(
     # The bootstrap's pilot fits would only lower ε, and are not worth their time here.
     eps = float(rate(loss, regularizer, noise, delta, draws=_draws(noise, delta), pilot_fits=0))
 
-    heights, slopes, size, scale, gain = jax.device_get(_empirical(loss, regularizer, params, lam))
+    heights, slopes, size, scale, gain = jax.device_get(_empirical(loss, regularizer, fit))
     kappa = float(regularizer.kappa)  # type: ignore[arg-type]
     fixed, rising = 0.0, eps
     if loss.intercept:
-        fixed, per_entry = _intercept_terms(loss, params, noise, delta)
-        rising += per_entry * float(norm.l1_factor(params))
+        fixed, per_entry = _intercept_terms(loss, fit, noise, delta)
+        rising += per_entry * float(norm.l1_factor(fit.params))
     heights = heights + eps * scale + fixed + rising * kappa
     usable = np.isfinite(heights + slopes)
+    if not usable.any():
+        raise NoGuarantee("the true mean response may lie at the edge of the family's range")
     heights, slopes = np.where(usable, heights, np.inf), np.where(usable, slopes + rising, 0)
     return OverBall(heights, slopes, float(size), float(gain))
 
 
 @jax.jit
-def _empirical(
-    loss: Loss, regularizer: Regularizer, params: Array, lam: Array
-) -> tuple[Array, ...]:
+def _empirical(loss: Loss, regularizer: Regularizer, fit: Solution) -> tuple[Array, ...]:
     """Lines in ρ above `L_n(θ̂) − L_n(θ)`; `R(θ̂)`; `c(θ̂)`; and the gain over the null model."""
+    params, lam = fit.params, fit.lam
     point, size, scale = loss.evaluate(params), regularizer(params), regularizer.scale
     assert scale is not None
     pull = scale.dual(point.gradient)
@@ -71,17 +73,20 @@ def _empirical(
         shrink, term = halves
         lines.append(((term - lam * size) / shrink, lam / shrink))
     heights, slopes = jnp.array(lines).T
-    return heights, slopes, size, scale(params), loss.null_point().value - point.value
+    # The fit's own intercept may not be the best one for these data.
+    value = loss.score(params, fit.intercept) if loss.intercept else point.value
+    heights += value - point.value
+    return heights, slopes, size, scale(params), loss.null_point().value - value
 
 
-def _intercept_terms(loss: Loss, params: Array, noise: Noise, delta: float) -> tuple[float, float]:
+def _intercept_terms(loss: Loss, fit: Solution, noise: Noise, delta: float) -> tuple[float, float]:
     """The intercept adds `|mean e| |m̂ − m|`, with m the mean of η at θ and its best intercept.
 
     m is within `max |η − m|` of the link of the true mean response, and for least squares equal
     to it. That gives a fixed term, and one per unit of `‖θ‖₁`.
     """
     if isinstance(loss, Nonparametric):
-        params, loss = loss.arrangement(params), loss.inner
+        fit, loss = fit._replace(params=loss.arrangement(fit.params)), loss.inner
     if not isinstance(loss, GLM):
         raise NoGuarantee("an unpenalized intercept breaks Assumption B")
     source = loss.noise_map()
@@ -89,15 +94,16 @@ def _intercept_terms(loss: Loss, params: Array, noise: Noise, delta: float) -> t
     constant = GLM(np.ones((len(weights), 1)), source.observed, weights=weights)
     means = constant.noise_map()._replace(units=None, entangled=source.entangled)
     level = float(map_rate(constant, means, L1(), noise, delta, draws=_draws(noise, delta)))
-    distance, reach = _intercept_distance(loss, params, level)
+    distance, reach = _intercept_distance(loss, fit, level)
     return level * float(distance), level * float(reach)
 
 
 @jax.jit
-def _intercept_distance(loss: GLM, params: Array, level: Array) -> tuple[Array, Array]:
+def _intercept_distance(loss: GLM, fit: Solution, level: Array) -> tuple[Array, Array]:
     family, gram = loss.family, loss.noise_map().gram
     offset = jnp.zeros_like(loss.y) + (0 if loss.offset is None else loss.offset)
-    fitted, observed = loss.mean(loss.evaluate(params).cache.eta), loss.mean(loss.y)
+    best, observed = loss.evaluate(fit.params), loss.mean(loss.y)
+    fitted = loss.mean(best.cache.eta) + (fit.intercept - best.intercept)
     link = family.link if family.entrywise else jnp.log
     if not family.entrywise:
         fitted -= jnp.mean(fitted - link(observed))  # A common shift changes nothing.
@@ -112,4 +118,4 @@ def _intercept_distance(loss: GLM, params: Array, level: Array) -> tuple[Array, 
 
 
 def _draws(noise: Noise, delta: float) -> int | None:
-    return None if noise.has_tail else math.ceil(_EXCEEDANCES / delta)
+    return None if noise.has_tail else draws_for(delta, _EXCEEDANCES)

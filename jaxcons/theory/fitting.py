@@ -14,15 +14,16 @@ from jaxcons.losses import Loss
 from jaxcons.noise import Noise
 from jaxcons.pytree import Node, static
 from jaxcons.regularizers import Regularizer
-from jaxcons.requirements import as_count, enforce, expect, nonnegative, probability
+from jaxcons.requirements import NoGuarantee, as_count, enforce, expect, nonnegative, probability
 from jaxcons.solvers import ConvergenceWarning, Solution, solve
 from jaxcons.solvers.problem import check_pair
 from jaxcons.theory.certificate import Certificate, certify
-from jaxcons.theory.pilots import refit_on_support
+from jaxcons.theory.pilots import has_support, refit_on_support
 from jaxcons.theory.rates import rate
 from jaxcons.theory.square_root import square_root_rate
 
 _METHODS = ("tightest", "paper", "simulate", "sqrt")
+_PROVED = "proved"
 
 
 class Fit(Node):
@@ -40,8 +41,12 @@ class Fit(Node):
     lam: Array
     solution: Solution  #: The refit, if there is one.
     penalized: Solution  #: The fit at λ.
-    #: Whether ε is a proved rate, so that Theorem 1 holds for `penalized` if α ≥ 1.
-    finite_sample: bool = static()
+    standing: str = static()  #: What ε is, in words.
+
+    @property
+    def finite_sample(self) -> bool:
+        """Whether ε is a proved rate."""
+        return self.standing == _PROVED
 
     @property
     def coefficients(self) -> Array:
@@ -73,11 +78,11 @@ class Fit(Node):
     def __repr__(self) -> str:
         if is_traced(self) or not isinstance(self.lam, Array | np.ndarray) or self.lam.ndim:
             return super().__repr__()
-        params, kind = self.solution.params, "proved" if self.finite_sample else "asymptotic"
+        params = self.solution.params
         advice = "see .certificate" if params.any() else "no column stands out from this much noise"
         return (
             f"Fit({np.count_nonzero(params)} of {params.size} nonzero, λ = {self.lam:.4g}, "
-            f"ε = {self.eps:.4g} ({kind}, δ = {self.delta:g}); {advice})"
+            f"ε = {self.eps:.4g} ({self.standing}); {advice})"
         )
 
 
@@ -127,6 +132,11 @@ def fit(
     noise = loss.default_noise() if noise is None else noise
     expect(noise, Noise, "noise", "noise.SubGaussian(1.0)")
 
+    if refit and not has_support(regularizer, loss.start()):
+        raise ValueError(f"refit keeps a fit's zeros, and {regularizer!r:.60} makes none")
+    if method == "sqrt" and not noise.independent_samples:
+        raise NoGuarantee("method='sqrt' simulates white noise, so the samples must be independent")
+
     scaled, factors = _standardized(loss) if standardize else (loss, None)
     rescales = factors is not None and regularizer.constrained
     penalty = regularizer.in_units(factors) if rescales else regularizer  # type: ignore[arg-type]
@@ -147,8 +157,19 @@ def fit(
         solution = select(solution.converged, solution, penalized)
     if factors is not None:
         solution, penalized = (s._replace(params=factors * s.params) for s in (solution, penalized))
-    proved = noise.finite_sample and method != "sqrt"
-    return Fit(loss, regularizer, noise, delta, eps, penalized.lam, solution, penalized, proved)
+    if rescales:
+        solution, penalized = (_within(regularizer, loss, s) for s in (solution, penalized))
+    standing = _PROVED if noise.finite_sample else "asymptotic"
+    if method == "sqrt":
+        standing = "a median, only to select by" if refit else "asymptotic, for white noise"
+    return Fit(loss, regularizer, noise, delta, eps, penalized.lam, solution, penalized, standing)
+
+
+@jax.jit
+def _within(constraint: Regularizer, loss: Loss, solution: Solution) -> Solution:
+    """Rescaling rounds θ off a bound, and puts 0 where a column is constant."""
+    params = constraint.feasible(solution.params)
+    return solution._replace(params=params, intercept=loss.evaluate(params).intercept)
 
 
 @jax.jit

@@ -4,10 +4,10 @@ import warnings
 from typing import Any
 
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
 from jaxcons.losses import Loss
-from jaxcons.regularizers import L1, Regularizer
+from jaxcons.regularizers import L1, Norm, Regularizer
 from jaxcons.solvers import ConvergenceWarning, Solution, solve
 
 
@@ -15,6 +15,20 @@ def quiet_solve(loss: Loss, regularizer: Regularizer, lam: Any, **options: Any) 
     """`solve`, for a caller that can do without convergence or reads the status itself."""
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         return solve(loss, regularizer, lam, **options)
+
+
+def has_support(regularizer: Regularizer, params: Array) -> bool:
+    """Whether R may set some of θ to zero. A norm that is one block sets all of it, or none."""
+
+    def selects(scale: Norm | None) -> bool:
+        if scale is None or scale.posterior:
+            return False
+        blocks = scale.blocks(params)
+        return not blocks or any(
+            b.largest or b.indices.shape[1] < max(params.size, 2) for b in blocks
+        )
+
+    return any(selects(term.scale) for _, term in regularizer.summands())
 
 
 def refit_on_support(

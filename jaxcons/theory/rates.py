@@ -104,7 +104,8 @@ def rate(
                 f"{type(loss).__name__} has a rate of its own, for independent samples; it cannot "
                 "be simulated, nor take another law"
             )
-        sound = satisfied([valid_delta, *loss.requirements(), *norm.requirements()])
+        parts = (loss, norm) if noise is None else (loss, norm, noise)
+        sound = satisfied([valid_delta, *(r for part in parts for r in part.requirements())])
         return jnp.where(sound, own, jnp.nan).astype(loss.start().dtype)
 
     chosen, noise = noise is not None, noise or loss.default_noise()

@@ -48,6 +48,7 @@ def write(
     vacuous: bool,
     method: str,
     rows: Rows,
+    signs: np.ndarray,
     intercept: tuple[str, float, float, float] | None,
     excess: Excess,
     notes: tuple[str, ...],
@@ -59,8 +60,7 @@ def write(
     kind = kind if method or excess.bound < np.inf else "VACUOUS"
     lines = [f"Certificate with probability {100 * (1 - delta):.6g}%: {kind}"]
     if method:
-        certified = np.sum((rows.lower > 0) | (rows.upper < 0))
-        count = f"{certified} of {len(rows.fit)} signs" if certified else "No sign"
+        count = f"{np.count_nonzero(signs)} of {len(signs)} signs" if signs.any() else "No sign"
         lines += _wrapped(f"{count} certified. The intervals are from {method}.")
         lines += ["", *_table(rows, intercept), ""]
     if excess.bound < np.inf:
@@ -98,8 +98,8 @@ def _excess_sentence(excess: Excess, all_proved: bool) -> str:
     sentence = f"The expected loss is at most {excess.bound:.3g} above that of {rivals}{proved}."
     if excess.null <= 0:
         return f"{sentence} That is vacuous: the fit is no better than the null model."
-    verdict = "That is vacuous: the" if excess.vacuous else "The"
-    return f"{sentence} {verdict} null model's is about {excess.null:.3g} above."
+    verdict = "That is vacuous: on" if excess.vacuous else "On"
+    return f"{sentence} {verdict} these data the null model is {excess.null:.3g} above."
 
 
 def _wrapped(text: str) -> list[str]:

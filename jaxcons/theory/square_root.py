@@ -4,6 +4,7 @@ It minimizes `rms(y − Xθ) + λ₀ R(θ)`, which is the ordinary fit at `λ = 
 right λ₀ does not depend on σ.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -65,7 +66,24 @@ def _own_variance(
     loss: Loss, regularizer: Regularizer, level: Array, options: dict[str, Any]
 ) -> tuple[Array, Array]:
     """The v that is the mean square of the residuals at `λ = level · √v`, and that fit."""
-    loss, regularizer, level = lax.stop_gradient((loss, regularizer, level))
+    fixed_loss, fixed_regularizer, fixed_level = lax.stop_gradient((loss, regularizer, level))
+    variance, params = _search(fixed_loss, fixed_regularizer, fixed_level, options)
+    if not is_traced((loss, regularizer, level)):
+        return variance, params
+
+    def shortfall(v: Array) -> Array:
+        fit = quiet_solve(loss, regularizer, level * root(v), init=params, **options)
+        return v - _mean_square(loss, fit.params)
+
+    def divide(linear: Callable[[Array], Array], y: Array) -> Array:
+        return ratio(y, linear(jnp.ones_like(y)))
+
+    return lax.custom_root(shortfall, variance, lambda _, found: found, divide), params
+
+
+def _search(
+    loss: Loss, regularizer: Regularizer, level: Array, options: dict[str, Any]
+) -> tuple[Array, Array]:
     start = loss.start()
     null, eps = _mean_square(loss, start), machine_eps(start)
 

@@ -86,7 +86,7 @@ COV = linalg.toeplitz(0.7 ** np.arange(N))
 ROOT = np.linalg.cholesky(COV)
 LAWS = {
     "unknown sigma": (None, lambda: 3 * rng.standard_normal(N), None),
-    "weights": (None, lambda: 3 * rng.standard_normal(N), WEIGHTS),
+    "weights": (noise.Gaussian(), lambda: 3 * rng.standard_normal(N), WEIGHTS),
     "bounded": (noise.Bounded(2), lambda: rng.choice([-1.0, 1.0], N), WEIGHTS),
     "student": (noise.FiniteVariance(3**0.5), lambda: rng.standard_t(3, N), None),
     "correlated": (noise.Gaussian(cov=COV), lambda: ROOT @ rng.standard_normal(N), None),
@@ -217,9 +217,12 @@ def test_overdispersed_counts_are_covered_but_not_called_proved():
     assert "ASYMPTOTIC" in repr(found[0])
 
 
-@pytest.mark.parametrize("y", [np.c_[Y, Y], np.round(Y)], ids=["tasks", "whole numbers"])
-def test_the_default_proves_nothing_of_responses_that_are_no_white_noise(y):
-    loss = losses.GLM(X, y, intercept=True)
+@pytest.mark.parametrize(
+    ("y", "options"),
+    [(np.c_[Y, Y], {}), (np.round(Y), {"offset": X[:, 0]}), (Y, {"weights": WEIGHTS})],
+)
+def test_the_default_proves_nothing_of_responses_that_are_no_white_noise(y, options):
+    loss = losses.GLM(X, y, intercept=True, **options)
     assert not certified(loss, loss.start()).finite_sample
     assert "declined" in repr(certified(loss, loss.start(), asymptotic=False))
 
@@ -249,6 +252,27 @@ def test_only_identified_columns_have_intervals():
 def test_rounding_certifies_no_sign():
     certificate = certified(losses.GLM(X, X[:, 0] / 3, intercept=True), TRUTH)
     assert certificate.signs.tolist() == [1, 0, 0]
+
+
+def test_float32_that_has_lost_the_variation_of_y_certifies_nothing():
+    loss = losses.GLM(X.astype(np.float32), (1e9 + Y).astype(np.float32), intercept=True)
+    certificate = certified(loss, TRUTH, noise=noise.Gaussian())
+    assert np.isinf([*certificate.upper, certificate.excess_loss(1)]).all()
+    assert "its rounding" in repr(certificate)
+
+
+def test_a_poor_intercept_counts_in_the_excess_loss():
+    loss = losses.GLM(X, Y - MEAN, intercept=True)
+    shifted = at(loss, np.zeros(3))._replace(intercept=np.asarray(5.0))
+    assert 12.5 < jc.certify(loss, LASSO, shifted).excess_loss(0) < 20
+
+
+def test_dependent_samples_keep_only_what_allows_for_them():
+    graph = losses.GaussianGraphical(X)
+    assert np.isinf(certified(graph, graph.start(), noise=noise.Gaussian(cov=COV)).upper).all()
+    slow = certified(losses.GLM(X, Y, intercept=True), TRUTH, noise=noise.Mixing(2, 4, 1e-3))
+    assert np.isfinite(slow.upper).all()
+    assert "too short" in repr(slow)
 
 
 def test_the_report():

@@ -67,6 +67,16 @@ def test_with_a_refit_it_predicts_as_well_as_cross_validation():
     assert ours < 1.1 * theirs
 
 
+@pytest.mark.parametrize("method", ["tightest", "sqrt"])
+def test_its_derivative_in_alpha_and_the_data(method):
+    def prediction(t):
+        loss = losses.GLM(X[:, :4] + t * X[:, 4:8], Y + 100 * t * X[:, 8], intercept=True)
+        return jc.fit(loss, LASSO, alpha=1 + t, noise=NORMAL, method=method).coefficients.sum()
+
+    both = jax.jit(jax.value_and_grad(prediction))
+    assert_allclose(both(0.0)[1], (both(1e-5)[0] - both(-1e-5)[0]) / 2e-5, rtol=1e-3)
+
+
 def test_a_constraint_keeps_the_users_units():
     fit = jc.fit(LOSS, LASSO + reg.Box(0, 5), noise=NORMAL, refit=True)
     assert_allclose([fit.coefficients.min(), fit.coefficients.max()], [0, 5])
@@ -88,6 +98,7 @@ def test_a_refit_with_no_minimum_keeps_the_penalized_fit():
             lambda: jc.fit(LOSS, LASSO, noise=NORMAL).predict(FRAME.iloc[:, ::-1]),
             "'s6', but was 'age'",
         ),
+        (lambda: jc.fit(LOSS, reg.Tikhonov(), refit=True), "makes none"),
         (lambda: jc.fit(LOSS, LASSO, alpha=-1), "alpha must"),
         (lambda: jc.fit(LOSS, LASSO, method="cv"), "method must"),
         (lambda: jc.fit(LOSS, reg.KL(np.full(10, 0.1))), "standardize=False"),

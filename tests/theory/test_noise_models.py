@@ -46,7 +46,9 @@ def test_unknown_sigma_covers_with_weights(rows):
 def test_unknown_sigma_of_a_matrix_covers():
     errors = rng.standard_normal((DRAWS, 4, 3))
     assert covers(
-        np.abs(errors).max(axis=(1, 2)) / 12 > rates(losses.ExponentialPCA, errors, None), DELTA
+        np.abs(errors).max(axis=(1, 2)) / 12
+        > rates(losses.ExponentialPCA, errors, noise.Gaussian()),
+        DELTA,
     )
 
 
@@ -195,3 +197,26 @@ def test_derivatives_with_an_unknown_sigma(method):
 def test_refusals(model, options, cause):
     with pytest.raises(ValueError, match=cause):
         jc.rate(LOSS, LASSO, model(), **options)
+
+
+@pytest.mark.parametrize("build", [losses.ExponentialPCA, losses.GaussianGraphical])
+@pytest.mark.filterwarnings("ignore::jaxcons.WeakGuaranteeWarning")
+def test_counts_are_not_taken_for_gaussian(build):
+    with pytest.raises(jc.NoGuarantee):
+        jc.rate(build(rng.poisson(3, (9, 3))), LASSO)
+
+
+def test_a_given_scale_keeps_its_units_when_a_graph_is_standardized():
+    def eps(unit, model):
+        graph = losses.GaussianGraphical(unit * X, assume_centered=True)
+        return jc.rate(graph.standardized()[0], LASSO, model(unit))
+
+    for model in (noise.Gaussian, lambda unit: noise.Bounded(unit**2)):
+        assert_allclose(eps(0.01, model), eps(1, model))
+
+
+def test_a_row_with_no_weight_and_tiny_units_leave_a_rate():
+    X32, y, weights = X.astype(np.float32), np.array(LOSS.y), np.arange(N) > 0
+    plain = jc.rate(losses.GLM(X32, y, weights=weights), LASSO)
+    assert_allclose(jc.rate(losses.GLM(X32, np.r_[1e20, y[1:]], weights=weights), LASSO), plain)
+    assert jc.rate(losses.GLM(X32, y, weights=weights), LASSO, noise.Gaussian(1e-21)) > 1e-22

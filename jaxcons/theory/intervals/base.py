@@ -9,6 +9,8 @@ from jaxcons.losses import Loss
 from jaxcons.noise import Noise
 from jaxcons.requirements import NoGuarantee
 
+SLOPES_ONLY = "This method gives the intercept no interval."
+
 
 class Request(NamedTuple):
     """What to certify, and with how much of δ."""
@@ -19,6 +21,7 @@ class Request(NamedTuple):
     delta: float  #: For the intervals.
     excess_delta: float  #: For `Intervals.excess`.
     asymptotic: bool  #: Whether an asymptotic answer will do.
+    precision: float  #: The rounding that the data had before it was widened.
 
     def allow_asymptotic(self, reason: str) -> None:
         """Raise `NoGuarantee` unless an asymptotic interval may stand in for a proved one."""

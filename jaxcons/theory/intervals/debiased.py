@@ -10,7 +10,7 @@ from jaxcons.losses import GLM
 from jaxcons.noise import Bootstrap
 from jaxcons.regularizers import L1
 from jaxcons.requirements import NoGuarantee
-from jaxcons.theory.intervals.base import Intervals, Request
+from jaxcons.theory.intervals.base import SLOPES_ONLY, Intervals, Request
 from jaxcons.theory.intervals.model import Basis, Model, Task, Terms
 from jaxcons.theory.intervals.sandwich import half_widths, noise_variances
 from jaxcons.theory.pilots import quiet_solve
@@ -31,7 +31,7 @@ def debiased(model: Model, request: Request, reason: str, shape: tuple[int, ...]
     found = [_of_task(model, task, count, request.delta / (p * tasks)) for task in model.tasks]
     estimates, margins = np.moveaxis(np.array(found), 0, -1) / model.spreads[:, None]
 
-    notes = [f"None is proved: {reason}."]
+    notes = [f"None is proved: {reason}.", *[SLOPES_ONLY] * model.has_intercept]
     if count < p:
         notes.append(f"To save time, only the {count} most promising columns have intervals.")
     if np.isfinite(margins).sum() < count * tasks:

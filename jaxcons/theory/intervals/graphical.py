@@ -20,8 +20,8 @@ def _(loss: GaussianGraphical, request: Request) -> Intervals:
     scaled, factors = loss.standardized()
     d, correlation = len(factors), np.asarray(scaled.covariance)
     freedom = loss.freedom - d + 1
-    if not isinstance(request.noise, Gaussian):
-        raise NoGuarantee("they need Gaussian samples, so leave the noise out")
+    if not isinstance(request.noise, Gaussian) or request.noise.cov is not None:
+        raise NoGuarantee("they need independent samples of one Gaussian")
     if freedom < 1 or np.linalg.eigvalsh(correlation)[0] < _SINGULAR:
         raise NoGuarantee("the covariance is singular, as it is with fewer samples than variables")
 

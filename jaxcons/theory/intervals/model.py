@@ -76,10 +76,10 @@ class Basis(NamedTuple):
     null: np.ndarray  #: `(p, p − rank)`: the directions that X does not see.
 
     @classmethod
-    def of(cls, X: np.ndarray, weights: np.ndarray) -> Self:
+    def of(cls, X: np.ndarray, weights: np.ndarray, precision: float = 0.0) -> Self:
         triangle = np.linalg.qr(np.sqrt(weights)[:, None] * X, mode="r")
         _, values, directions = np.linalg.svd(triangle)
-        rank = np.sum(values > _RANK_TOLERANCE * values.max(initial=0))
+        rank = np.sum(values > max(_RANK_TOLERANCE, 10 * precision) * values.max(initial=0))
         rotation = directions[:rank].T / values[:rank]
         return cls(X @ rotation, rotation, directions[rank:].T)
 

@@ -5,8 +5,10 @@ from scipy import stats
 
 from jaxcons.losses import GLM
 from jaxcons.noise import Gaussian, Noise
+from jaxcons.noise.simulation import draws_for
 from jaxcons.regularizers import L1, L2, Norm
-from jaxcons.theory.intervals.base import Request
+from jaxcons.requirements import NoGuarantee
+from jaxcons.theory.intervals.base import SLOPES_ONLY, Request
 from jaxcons.theory.intervals.unpenalized import Margins, Unpenalized
 from jaxcons.theory.rates import map_rate
 
@@ -33,7 +35,10 @@ def least_squares(fit: Unpenalized, request: Request) -> Margins:
         return _with_adaptive_design(fit, request, influence)
     units = np.where(fit.identified & (lengths > 0), lengths, np.inf)
     level = _level(fit, influence / units, L1(), noise, request.delta)
-    radii = np.full(tasks, _level(fit, first.columns, L2(), noise, request.excess_delta))
+    try:
+        radii = np.full(tasks, _level(fit, first.columns, L2(), noise, request.excess_delta))
+    except NoGuarantee:  # The smaller share of δ may be too small for this noise.
+        radii = np.full(tasks, np.inf)
     half_widths = np.tile(level * lengths, (tasks, 1))
     return Margins(half_widths, radii, radii**2 / (2 * tasks), "least squares", True)
 
@@ -74,7 +79,14 @@ def _with_adaptive_design(fit: Unpenalized, request: Request, influence: np.ndar
     half_widths = np.full((len(fit.tasks), influence.shape[1]), np.inf)
     half_widths[:, :p] = level * np.abs(slopes @ slopes.T).sum(axis=1)
     unknown = np.full(len(fit.tasks), np.inf)
-    return Margins(half_widths, unknown, unknown, "least squares, with Azuma's inequality", True)
+    return Margins(
+        half_widths,
+        unknown,
+        unknown,
+        "least squares, with Azuma's inequality",
+        True,
+        (SLOPES_ONLY,) * model.has_intercept,
+    )
 
 
 def _level(fit: Unpenalized, columns: np.ndarray, norm: Norm, noise: Noise, delta: float) -> float:
@@ -84,5 +96,5 @@ def _level(fit: Unpenalized, columns: np.ndarray, norm: Norm, noise: Noise, delt
     family, weights = fit.tasks[0].task.family, fit.model.weights
     responses = np.array([f.task.y - (family.concordance == 0) * f.task.offset for f in fit.tasks])
     loss = GLM(columns, responses.T, weights=weights)
-    draws = None if noise.has_tail else int(_EXCEEDANCES / delta)
+    draws = None if noise.has_tail else draws_for(delta, _EXCEEDANCES)
     return float(map_rate(loss, loss.noise_map(), norm, noise, delta, draws=draws))

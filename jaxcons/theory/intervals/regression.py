@@ -28,9 +28,7 @@ def _of_glm(loss: GLM, request: Request) -> Intervals:
 
     needed = columns * (_FOR_LEAST_SQUARES if loss.quadratic else _FOR_OTHER_FAMILIES)
     if n >= (columns + 1 if proves and loss.quadratic else needed):
-        fit = Unpenalized.of(
-            model, np.asarray(loss.coefficients(request.params)), request.intercept
-        )
+        fit = Unpenalized.of(model, np.asarray(loss.coefficients(request.params)), request)
         if proves and loss.quadratic:
             return fit.intervals(least_squares(fit, request), loss.params_shape)
         if proves and (found := self_concordant(fit, request)):
@@ -50,6 +48,8 @@ def _of_glm(loss: GLM, request: Request) -> Intervals:
 
 @intervals_for.register
 def _of_bases(loss: Nonparametric, request: Request) -> Intervals:
+    if request.noise.adaptive_design:
+        raise NoGuarantee("a basis that is scaled by all of the samples is not known from the past")
     params = request.params.reshape(loss.inner.params_shape)
     found = _of_glm(loss.inner, request._replace(params=params))
     shape = loss.params_shape

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from jaxcons.theory.intervals.base import Intervals
+from jaxcons.theory.intervals.base import Intervals, Request
 from jaxcons.theory.intervals.model import Basis, Model, Task, Terms
 
 _FLAT = 1e-13
@@ -56,11 +56,12 @@ class Unpenalized(NamedTuple):
     basis: Basis
     identified: np.ndarray
     tasks: list[TaskFit]
+    precision: float
 
     @classmethod
-    def of(cls, model: Model, slopes: np.ndarray, intercept: np.ndarray) -> Self:
+    def of(cls, model: Model, slopes: np.ndarray, request: Request) -> Self:
         X = model.with_intercept(model.X)
-        basis = Basis.of(X, model.weights)
+        basis = Basis.of(X, model.weights, request.precision)
         contrasts = model.in_user_units(basis.rotation)
         sizes = np.linalg.norm(model.in_user_units(np.eye(X.shape[1])), axis=1)
         unseen = np.linalg.norm(model.in_user_units(basis.null), axis=1)
@@ -87,8 +88,14 @@ class Unpenalized(NamedTuple):
                 null.value - terms.value,
             )
 
-        fits = list(map(fit, model.tasks, model.predictors(slopes, intercept)))
-        return cls(model, basis, unseen <= _IDENTIFIED * sizes, fits)
+        fits = list(map(fit, model.tasks, model.predictors(slopes, request.intercept)))
+        return cls(
+            model,
+            basis,
+            unseen <= max(_IDENTIFIED, 100 * request.precision) * sizes,
+            fits,
+            max(_ROUNDING, request.precision),
+        )
 
     @property
     def rank(self) -> int:
@@ -113,7 +120,7 @@ class Unpenalized(NamedTuple):
         With θ̃ this fit, `L(θ̂) − L(θ*) = [L_n(θ̂) − L_n(θ̃)] + <W, θ̂ − θ̃> + [L(θ̃) − L(θ*)]`.
         """
         estimates = np.array([fit.estimate for fit in self.tasks]).T
-        rounding = _ROUNDING * np.array([fit.sensitivity for fit in self.tasks])
+        rounding = self.precision * np.array([fit.sensitivity for fit in self.tasks])
         half_widths = np.where(self.identified, margins.half_widths + rounding, np.inf).T
         lower, upper, p = estimates - half_widths, estimates + half_widths, shape[0]
         gains, distances = np.array([(fit.gain, fit.distance) for fit in self.tasks]).T
