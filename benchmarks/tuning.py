@@ -26,8 +26,10 @@ from benchmarks import rows
 from benchmarks.__main__ import ROOT, UNSET, install_peers
 from benchmarks.ours import loss_of, regularizer_of
 from benchmarks.task import Regression
-from benchmarks.tuning_peers import Validation, best_time, cv_peers, loosest_accurate
+from benchmarks.tuning_peers import ACCURACY, Validation, best_time, cv_peers
 from jaxcons import regularizers as reg
+
+_PATIENCE = 60  # Seconds for a peer to climb its whole ladder of tolerances.
 
 
 def in_peers(python: Path, job: Any, contender: str, limit: float = np.inf) -> dict[str, Any]:
@@ -35,7 +37,10 @@ def in_peers(python: Path, job: Any, contender: str, limit: float = np.inf) -> d
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "job.pickle").write_bytes(pickle.dumps(job, protocol=4))
         command = [python, "-m", "benchmarks.tuning_peers", folder, contender, str(limit)]
-        subprocess.run(command, cwd=ROOT, env=environment, check=True)
+        try:
+            subprocess.run(command, cwd=ROOT, env=environment, check=True, timeout=_PATIENCE)
+        except subprocess.TimeoutExpired:
+            return {"seconds": np.nan, "accurate": False}
         return json.loads(Path(folder, "answer.json").read_text())
 
 
@@ -50,18 +55,24 @@ def derivative_row(task: Regression, python: Path) -> list[str]:
     train, test = (loss_of(part) for part in next(job.parts()))
     regularizer, lam = regularizer_of(task.penalty), task.lams.item()
 
-    def value(lam: float, train: jc.Loss, test: jc.Loss, tol: float) -> jax.Array:
+    def value(lam: float, train: jc.Loss, test: jc.Loss, tol: float | None) -> jax.Array:
         return test.score(jc.solve(train, regularizer, lam, tol=tol).params, 0.0)
 
     plain, both = jax.jit(value), jax.jit(jax.value_and_grad(value))
     # The reference is a central difference, which owes nothing to the implicit rule.
     above, at, below = (float(plain(lam * (1 + h), train, test, 1e-13)) for h in (1e-6, 0, -1e-6))
     job.reference = np.array([at, (above - below) / (2e-6 * lam)])
-    ours = loosest_accurate(lambda tol: np.array(both(lam, train, test, tol)), job.reference)
-    alone = best_time(lambda: float(plain(lam, train, test, ours["tol"])))
-    theirs = in_peers(python, job, "jaxopt", max(100 * ours["seconds"], 5))
-    ratios = f"{ours['seconds'] / alone:.2f}", _ratio(theirs, ours["seconds"])
-    return [_shown(ours), f"{1e3 * alone:.3g}", ratios[0], _shown(theirs), ratios[1]]
+    ours = {
+        "seconds": best_time(lambda: np.array(both(lam, train, test, None))),
+        "accurate": np.allclose(both(lam, train, test, None), job.reference, ACCURACY, 0),
+    }
+    exactly, alone = (
+        best_time(lambda t=t: float(plain(lam, train, test, t))) for t in (None, 1e-4)
+    )
+    theirs = in_peers(python, job, "jaxopt", max(20 * ours["seconds"], 2))
+    loosely = f"{best_time(lambda: np.array(both(lam, train, test, 1e-4))) / alone:.2f}"
+    ratios = f"{ours['seconds'] / exactly:.2f}", _ratio(theirs, ours["seconds"])
+    return [_shown(ours), f"{1e3 * exactly:.3g}", ratios[0], loosely, _shown(theirs), ratios[1]]
 
 
 def alpha_row(task: Regression, python: Path) -> list[str]:
@@ -155,7 +166,7 @@ def tables(
         "logistic 2000 x 5000": made(2000, 5000, [1 / 50], logistic=True),
         "group 1000 x 5000": made(1000, 5000, [1 / 20], pen.Group(rows.windows(5000)), tens),
     }
-    header = "derivative | value and gradient | value | ratio | jaxopt | ratio"
+    header = "derivative | value and gradient | value | ratio | at tol=1e-4 | jaxopt | ratio"
     yield header, each(derivative_row, tasks, python)
 
     spans = {"riboflavin": 1e-2, "leukemia": 1e-2, "spam": 1e-4} if folder else {}

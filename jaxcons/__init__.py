@@ -8,7 +8,16 @@ from jaxcons.populations import Population
 from jaxcons.pytree import static
 from jaxcons.regularizers import Norm, Regularizer
 from jaxcons.requirements import NoGuarantee
-from jaxcons.solvers import ConvergenceWarning, Solution, Status, lambda_max, solve, solve_path
+from jaxcons.solvers import (
+    ConvergenceWarning,
+    Differentiability,
+    Solution,
+    Status,
+    differentiability,
+    lambda_max,
+    solve,
+    solve_path,
+)
 from jaxcons.sweeps import Check, SweepResult, load, sweep
 from jaxcons.theory import (
     Bounds,
@@ -42,6 +51,7 @@ __all__ = [
     "Check",
     "ConvergenceWarning",
     "CrossValidation",
+    "Differentiability",
     "Family",
     "Fit",
     "HeldOutLoss",
@@ -62,6 +72,7 @@ __all__ = [
     "certify",
     "cross_validate",
     "deviation",
+    "differentiability",
     "families",
     "fast_bounds",
     "fit",

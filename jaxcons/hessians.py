@@ -42,6 +42,10 @@ class Hessian(ABC):
         """If H's data is sparse, how full each coordinate's column is, shaped like `diagonal`."""
         return None
 
+    def condensed(self) -> "Hessian":
+        """H itself, in a form that pays if it is applied some dozens of times."""
+        return self
+
     def model(self, *, may_copy: bool) -> "Hessian":
         """A close stand-in for H that is cheap to apply many times; it may copy H's data."""
         return self
@@ -119,6 +123,12 @@ class WeightedGram(Hessian, Node):
         gram = self.design.gram(self.weights, center)
         varies = self._unless_constant(jnp.diagonal(gram), center) != 0
         return jnp.where(varies & varies[:, None], gram, 0)
+
+    def condensed(self) -> Hessian:
+        n, p = self.design.shape
+        if self.design.sparse or self.weights.size != n or p > min(2 * n, 256):
+            return self
+        return DenseHessian(self._task(self.weights.ravel()).dense(), self.weights.ndim > 1)
 
     def model(self, *, may_copy: bool) -> Hessian:
         n, p = self.design.shape

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -69,7 +70,8 @@ def sample_weights(weights: Any, n: int, name: str = "weights") -> Numeric:
     total = weights.sum()
     enforce(nonnegative(name, weights))
     enforce(Requirement(f"the sum of {name}", "be positive", total, total > 0))
-    return weights / abs(total)
+    # With no weight at all it is −1, which a loss refuses, and which puts no NaN in a gradient.
+    return (weights - (total == 0)) / (abs(total) + (total == 0))
 
 
 def expect(value: Any, kind: type, name: str, example: str) -> None:
@@ -93,7 +95,9 @@ def enforce(*requirements: Requirement, error: type[ValueError] = ValueError) ->
             continue
         index = tuple(int(i) for i in np.unravel_index(np.argmin(holds), np.shape(holds)))
         entry = f"{name}{list(index)}" if index else "it"
-        raise error(f"{name} must {must}, but {entry} is {np.asarray(values)[index]}")
+        # Under `grad` with no `jit`, a value is traced and yet known.
+        known = np.asarray(jax.lax.stop_gradient(values) if is_traced(values) else values)
+        raise error(f"{name} must {must}, but {entry} is {known[index]}")
 
 
 def satisfied(requirements: Iterable[Requirement]) -> Array:

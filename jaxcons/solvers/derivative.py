@@ -22,6 +22,8 @@ from jaxcons.solvers.solution import Solution, Status
 from jaxcons.solvers.working_set import highest, set_sizes, suits_working_set
 from jaxcons.tangents import gated
 
+_LARGE_SET = 1024
+
 
 class Ending(NamedTuple):
     """Where the solver stopped, at a tolerance tight enough to trust the zeros and the ties."""
@@ -121,7 +123,9 @@ class Fitted(Objective):
         params, chosen = self.ending.point.params, slice(None) if rows is None else rows
         of_loss: Callable[[Array], Array] = jnp.zeros_like
         if self.loss.smooth:
-            of_loss = (self.hessian() if rows is None else self.hessian().restrict(rows)).__matmul__
+            of_loss = (
+                self.hessian() if rows is None else self.hessian().restrict(rows).condensed()
+            ).__matmul__
         if self.regularizer.convex:
             return of_loss
         bend = jax.linearize(jax.grad(self.regularizer.remainder), params)[1]
@@ -131,7 +135,9 @@ class Fitted(Objective):
         """Any positive step gives the same derivative. This one scales the linear system."""
         penalty, (point, _, diagonal) = self.penalty, self.ending
         if is_smooth_on_face(penalty):
-            diagonal += self.lam * cast(Separable, penalty).curvature(point.params)
+            # A group's norm is curved across θ and flat along it, so meet both halfway.
+            curved = diagonal + self.lam * cast(Separable, penalty).curvature(point.params)
+            diagonal = jnp.where(diagonal > 0, jnp.sqrt(diagonal) * jnp.sqrt(curved), curved)
         typical = ratio(diagonal.sum(), jnp.sum(diagonal > 0, dtype=diagonal.dtype), 1)
         return 1 / step_metric(penalty, jnp.where(diagonal > 0, diagonal, typical))
 
@@ -167,6 +173,8 @@ class _OnSupport(Linearized):
             (result,), outcome = apply(Linearized(saddle, objective.curvature(rows), at), part)
             return [jnp.zeros_like(vector[0]).at[rows].set(result)], outcome
 
+        # Every step of the system pays for the spare columns, so large sets come in more sizes.
         sizes = set_sizes(objective.hessian(), p)
+        sizes = sorted({*sizes, *(3 * size // 4 for size in sizes[:-1] if size >= _LARGE_SET)})
         branch = across_lanes(jnp.sum(self.active.sum() > jnp.array(sizes)))
         return lax.switch(branch, [partial(on_set, size) for size in sizes])

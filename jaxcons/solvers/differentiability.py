@@ -32,7 +32,7 @@ class Differentiability(Node):
 
     >>> twins = losses.GLM([[1.0, 1.0], [2.0, 2.0]], [1.0, 3.0])
     >>> path = jc.solve_path(twins, reg.L1(), [5.0, 0.5])
-    >>> print(jc.solvers.differentiability(twins, reg.L1(), path).unique)
+    >>> print(jc.differentiability(twins, reg.L1(), path).unique)
     [ True False]
     """
 
@@ -70,7 +70,7 @@ def differentiability(
 
     >>> loss = losses.GLM([[1.0, 0.0], [0.0, 1.0]], [3.0, 0.5])
     >>> path = jc.solve_path(loss, reg.L1(), [0.5, 0.25])  # θ₂ leaves zero at λ = 0.25.
-    >>> print(jc.solvers.differentiability(loss, reg.L1(), path).ok)
+    >>> print(jc.differentiability(loss, reg.L1(), path).ok)
     [ True False]
     """
     check_pair(loss, regularizer)

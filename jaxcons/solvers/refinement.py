@@ -10,17 +10,14 @@ from jaxcons.solvers.loop import Method, Progress, Request, unstarted
 from jaxcons.solvers.problem import Problem
 from jaxcons.solvers.solution import Status
 
-TOL_FOR_DERIVATIVES = {"float32": 1e-5, "float64": 1e-10}
-
 
 def refine(
-    method: Method, problem: Problem, start: Point, memory: object, request: Request
+    method: Method, problem: Problem, start: Point, memory: object, request: Request, tight: Array
 ) -> tuple[Progress, Progress]:
-    """Where `method` stops as requested, and where it stops when it goes on from there.
+    """Where `method` stops as requested, and where it stops when it goes on to `tight`.
 
     Both runs are passes of one loop, so that the method is compiled once.
     """
-    tight = TOL_FOR_DERIVATIVES[request.tol.dtype.name]
 
     def advance(state: tuple[Array, Progress, Progress]) -> tuple[Array, Progress, Progress]:
         count, asked, before = state

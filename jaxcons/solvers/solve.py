@@ -25,7 +25,7 @@ from jaxcons.solvers.loop import Method, Request, Step, minimize
 from jaxcons.solvers.majorize import majorize_minimize
 from jaxcons.solvers.problem import Problem, check_pair, on_domain
 from jaxcons.solvers.proximal_gradient import proximal_gradient_step
-from jaxcons.solvers.refinement import TOL_FOR_DERIVATIVES, refine
+from jaxcons.solvers.refinement import refine
 from jaxcons.solvers.solution import ConvergenceWarning, Solution, Status
 from jaxcons.solvers.working_set import suits_working_set, working_set_step
 from jaxcons.tangents import pinned, sparse_jvp
@@ -41,6 +41,7 @@ _STEPS: dict[str, tuple[Step, Callable[[Problem], bool], str]] = {
     "proximal_gradient": (proximal_gradient_step, lambda problem: True, "nothing"),
 }
 _DEFAULT_TOL = {"float32": 1e-4, "float64": 1e-10}
+_DEFAULT_SUPPORT_TOL = {"float32": 1e-5, "float64": 1e-10}
 _DEFAULT_TOL_WITH_KINKS = 1e-7  # There the gap may fall only like 1 / steps.
 DEFAULT_MAX_STEPS = 200_000
 
@@ -54,6 +55,7 @@ def solve(
     max_steps: Any = DEFAULT_MAX_STEPS,
     init: Any = None,
     solver: str = "auto",
+    support_tol: Any = None,
 ) -> Solution:
     """Minimize `L_n(θ) + λ R(θ)`.
 
@@ -73,6 +75,8 @@ def solve(
         init: parameters, or a `Solution`, to start from.
         solver: `"working_set"`, `"block_coordinate"`, `"proximal_gradient"`, or `"auto"` for the
             first that applies.
+        support_tol: the `tol` of the fit at which a derivative is taken, if it is the smaller.
+            The default is 1e-10 in float64 and 1e-5 in float32.
 
     >>> loss = losses.GLM([[1.0, 0.0], [0.0, 1.0]], [3.0, 0.5])
     >>> print(jc.solve(loss, reg.L1(), 0.5).params.round(4))
@@ -81,7 +85,7 @@ def solve(
     [-2.  0.]
     """
     lam = as_scalar(lam, "lam (for several, use solve_path)")
-    return _run(loss, regularizer, lam, "lam", tol, max_steps, init, solver)
+    return _run(loss, regularizer, lam, "lam", tol, max_steps, init, solver, support_tol)
 
 
 def solve_path(
@@ -93,6 +97,7 @@ def solve_path(
     max_steps: Any = DEFAULT_MAX_STEPS,
     init: Any = None,
     solver: str = "auto",
+    support_tol: Any = None,
 ) -> Solution:
     """Minimize `L_n(θ) + λ R(θ)` for each λ, from the largest down, each fit starting the next.
 
@@ -107,7 +112,7 @@ def solve_path(
     lams = as_parameter(lams, "lams")
     if lams.ndim != 1 or lams.size == 0:
         raise ValueError(f"lams must be a non-empty vector, not of shape {lams.shape}")
-    return _run(loss, regularizer, lams, "lams", tol, max_steps, init, solver)
+    return _run(loss, regularizer, lams, "lams", tol, max_steps, init, solver, support_tol)
 
 
 def _choose_step(problem: Problem, solver: str) -> Step:
@@ -143,20 +148,26 @@ def _run(
     max_steps: Any,
     init: Any,
     solver: str,
+    support_tol: Any,
 ) -> Solution:
     check_pair(loss, regularizer)
     max_steps = as_scalar(max_steps, "max_steps")
     enforce(nonnegative(name, lams), nonnegative("max_steps", max_steps))
-    if tol is not None:
-        tol = as_scalar(tol, "tol")
-        enforce(nonnegative("tol", tol))
+    tol, support_tol = _as_tolerance(tol, "tol"), _as_tolerance(support_tol, "support_tol")
     if init is not None:
         init = as_parameter(init.params if isinstance(init, Solution) else init, "init")
         enforce(finite("init", init))
 
-    return reported(
-        _compiled(solver, loss, regularizer, lams, tol, max_steps, init), loss, regularizer
-    )
+    solution = _compiled(solver, loss, regularizer, lams, tol, max_steps, init, support_tol)
+    return reported(solution, loss, regularizer)
+
+
+def _as_tolerance(value: Any, name: str) -> Numeric | None:
+    if value is None:
+        return None
+    value = as_scalar(value, name)
+    enforce(nonnegative(name, value))
+    return value
 
 
 def reported(solution: Solution, loss: Loss, regularizer: Regularizer) -> Solution:
@@ -196,9 +207,9 @@ def pose(
 def _compiled(
     solver: str, loss: Loss, regularizer: Regularizer, lams: Array, *settings: Array | None
 ) -> Solution:
-    tol, max_steps, init = lax.stop_gradient(settings)
+    tol, max_steps, init, support_tol = lax.stop_gradient(settings)
     loss, regularizer, init, total = pose(loss, regularizer, init)
-    solution = _solutions(solver, loss, regularizer, lams, tol, max_steps, init)
+    solution = _solutions(solver, loss, regularizer, lams, tol, max_steps, init, support_tol)
     params = (jax.vmap(total) if lams.ndim else total)(solution.params)
     return solution._replace(params=params, lam=lams.astype(params.dtype))
 
@@ -230,6 +241,7 @@ def solve_each(
     tol: Array | None,
     max_steps: Array,
     init: Array | None,
+    support_tol: Array | None = None,
     *,
     for_derivative: bool = False,
     local: bool = False,
@@ -243,7 +255,9 @@ def solve_each(
     null, dtype, method = problem.null, origin.dtype, _choose_method(problem, regularizer, solver)
     lams = lams.astype(dtype)
     default_tol = max(_DEFAULT_TOL[dtype.name], 0 if loss.smooth else _DEFAULT_TOL_WITH_KINKS)
-    loose = tol is not None or default_tol > TOL_FOR_DERIVATIVES[dtype.name]
+    tight = _DEFAULT_SUPPORT_TOL[dtype.name]
+    loose = tol is not None or support_tol is not None or default_tol > tight
+    support_tol = jnp.asarray(tight if support_tol is None else support_tol, dtype)
     tol = jnp.asarray(default_tol if tol is None else tol, dtype)
     max_steps = jnp.minimum(max_steps, 2**30).astype(jnp.int32)
     sound = satisfied(
@@ -262,7 +276,7 @@ def solve_each(
         hopeless = _lacks_minimum(loss, regularizer, valid & (lam == 0))
         request = Request(lam, tol, jnp.where(hopeless, 0, max_steps), valid, local)
         if for_derivative and loose:
-            end, last = refine(method, problem, *start, request)
+            end, last = refine(method, problem, *start, request, support_tol)
         else:
             end = last = method(problem, *start, request)
         end = end._replace(status=jnp.where(hopeless, Status.NO_MINIMUM.value, end.status))

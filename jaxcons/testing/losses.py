@@ -174,7 +174,7 @@ class _Checks(Checks):
         self.require(np.abs(a - b) <= self.rtol * np.abs(a) + noise, claim)
 
     def pytree(self, loss: Loss) -> None:
-        lost = sorted(vars(loss).keys() - vars(self.loss).keys())
+        lost = sorted(vars(loss).keys() - vars(self.loss).keys() - {"names"})
         self.require(not lost, f"the loss must be a pytree, so {lost} must be annotated fields")
         numeric = [
             isinstance(leaf, Array | np.ndarray | np.generic | int | float)

@@ -18,7 +18,7 @@ from jaxcons.solvers import Solution
 from jaxcons.solvers.problem import check_pair
 from jaxcons.solvers.solve import solve
 from jaxcons.theory import rate
-from jaxcons.tuning.descent import Descent, Trial, sign_steps
+from jaxcons.tuning.descent import Descent, Point, Trial, sign_steps
 from jaxcons.tuning.folds import Folds
 from jaxcons.tuning.held_out import HeldOutLoss
 from jaxcons.tuning.path import lambda_range
@@ -120,14 +120,13 @@ def tune_alpha(
     top = max(top, bottom)
     with Descent(criterion, np.ones(()), None, progress) as descent:
         _walk_down(descent, top, bottom)
-        default = optimizer is None
-        descent.run(
-            descent.best,
-            sign_steps(_STRIDE / 2) if optimizer is None else optimizer,
-            (bottom, top + 2 * _STRIDE),
-            _STRIDE / 12 if default else 1e-3,
-            len(descent.points) + steps,
-        )
+        start = descent.evaluate(_vertex(descent.points), descent.best)
+        limits, budget = (bottom, top + 2 * _STRIDE), len(descent.points) + steps
+        if optimizer is None:
+            negligible = _NEGLIGIBLE * (descent.points[0].value - descent.best.value)
+            descent.run(start, sign_steps(_STRIDE / 4), limits, _STRIDE / 10, budget, negligible)
+        else:
+            descent.run(start, optimizer, limits, 1e-3, budget)
 
     best = descent.best
     criterion.folds.report(np.asarray(best.state.status), regularizer)
@@ -145,19 +144,28 @@ def _at_alpha(regularizer: Regularizer, eps: Array, alpha: Array) -> tuple[Regul
 
 def _walk_down(descent: Descent, top: float, bottom: float) -> None:
     """The coarse path, which keeps the descent out of the flat part and of shallow minima."""
-    first = last = descent.evaluate(np.array([top]))
+    first = last = descent.evaluate(np.array([top]), slope=False)
     if not np.isfinite(first.value):
         descent.explain_failure(first)
     since_gain = 0.0
-    while last.place[0] > bottom and since_gain < _PATIENCE:
-        before = descent.best.value
-        last = descent.evaluate(np.maximum(last.place - _STRIDE, bottom), last)
-        gained = before - last.value > _NEGLIGIBLE * (first.value - before)
-        # While the loss falls as λ does, a better minimum may lie beyond.
-        falls = last.slope[0] > _NEGLIGIBLE * abs(first.value - before)
-        since_gain = 0 if gained else since_gain + (0.5 if falls else 1)
-        if last.value == np.inf:
-            return
+    while last.place[0] > bottom and since_gain < _PATIENCE and last.value < np.inf:
+        before, least = last.value, descent.best.value
+        last = descent.evaluate(np.maximum(last.place - _STRIDE, bottom), last, slope=False)
+        negligible = _NEGLIGIBLE * (first.value - least)
+        # Beyond a level stretch, a better minimum is more likely than beyond a rise.
+        since_gain += 0.5 if last.value - before < negligible else 1
+        since_gain *= least - last.value <= negligible
+
+
+def _vertex(path: list[Point]) -> np.ndarray:
+    """The lowest point of the parabola through the path's best point and its two neighbours."""
+    best = int(np.argmin([point.value for point in path]))
+    three = np.array([(*point.place, point.value) for point in path[max(best - 1, 0) : best + 2]])
+    if len(three) < 3 or not np.isfinite(three).all():
+        return path[best].place
+    places, values = (three - three[1]).T
+    bend, slope, _ = np.polyfit(places, values, 2)
+    return path[best].place - slope / (2 * bend)
 
 
 def _rates(

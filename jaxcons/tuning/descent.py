@@ -37,7 +37,7 @@ class Trial(NamedTuple):
 
     params: Any
     value: float
-    gradient: Any  #: In the logarithms of the hyperparameters.
+    gradient: Any  #: In the logarithms of the hyperparameters; 0 on a coarse path.
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -163,13 +163,18 @@ class Descent:
         self.bar.total = self.bar.n
         self.bar.close()
 
-    def evaluate(self, place: np.ndarray, near: Point | None = None) -> Point:
-        """The criterion there, with fits that start from those of a point nearby."""
+    def evaluate(
+        self, place: np.ndarray, near: Point | None = None, *, slope: bool = True
+    ) -> Point:
+        """The criterion there, with fits that start from those of a point nearby.
+
+        Without its `slope`, which is then 0, it costs much less.
+        """
         start = self.objective.cold() if near is None else near.state
-        value, slope, state = _value_and_slope(self.objective, place, self.like, start)
-        value, slope = float(value), np.asarray(slope, float)
-        sound = np.isfinite(value) and np.isfinite(slope).all()
-        point = Point(place, value if sound else np.inf, np.where(sound, slope, 0), state)
+        value, gradient, state = _value_and_slope(self.objective, place, self.like, start, slope)
+        value, gradient = float(value), np.asarray(gradient, float)
+        sound = np.isfinite(value) and np.isfinite(gradient).all()
+        point = Point(place, value if sound else np.inf, np.where(sound, gradient, 0), state)
         if not self.points or point.value < self.best.value:
             self.best = point
         self.points.append(point._replace(state=None))
@@ -184,6 +189,7 @@ class Descent:
         limits: tuple[Any, Any],
         tol: Any,
         steps: int,
+        negligible: float = 0.0,
     ) -> bool:
         """Descend, for so many evaluations in all; say whether the steps died down."""
         steps, tol = as_count(steps, "steps", 1), as_scalar(tol, "tol")
@@ -193,15 +199,15 @@ class Descent:
             if move is None:
                 move, memory = _update(optimizer, here.slope, memory, here.place)
             target = np.clip(here.place + np.asarray(move, float), *limits)
-            if np.abs(target - here.place).max() <= tol and not _reaches(
-                here.place, target, limits
-            ):
+            step = target - here.place
+            small = np.abs(step).max() <= tol or abs(step @ here.slope) < negligible
+            if small and not _reaches(here.place, target, limits):
                 return True
             if len(self.points) >= steps:
                 return False
             there = self.evaluate(target, here)
             leads_on = there.slope.any() or there.value < here.value
-            here, move = (there, None) if leads_on else (here, (target - here.place) / 2)
+            here, move = (there, None) if leads_on else (here, step / 2)
 
     def explain_failure(self, point: Point) -> None:
         """Raise a ValueError for a start at which the criterion is not finite."""
@@ -257,19 +263,22 @@ class _Plain(NamedTuple):
     def cold(self) -> None:
         return None
 
-    def warm(self, params: Any, start: None) -> tuple[Array, None]:
+    def warm(self, params: Any, start: None, for_slope: Any) -> tuple[Array, None]:
         return self.function(params, *self.args), None
 
 
 @jax.jit
-def _value_and_slope(objective: Any, place: Array, like: Any, start: Any) -> tuple[Array, ...]:
+def _value_and_slope(
+    objective: Any, place: Array, like: Any, start: Any, for_slope: Array
+) -> tuple[Array, ...]:
     flat, unravel = ravel_pytree(like)
 
     def criterion(place: Array) -> tuple[Array, Any]:
-        return objective.warm(unravel(jnp.exp(place).astype(flat.dtype)), start)
+        return objective.warm(unravel(jnp.exp(place).astype(flat.dtype)), start, for_slope)
 
-    (value, state), slope = jax.value_and_grad(criterion, has_aux=True)(place)
-    return value, slope, state
+    # One program serves both cases: a linear system with no right-hand side is solved at once.
+    value, pull_back, state = jax.vjp(criterion, place, has_aux=True)
+    return value, pull_back(for_slope.astype(value.dtype))[0], state
 
 
 @jax.jit(static_argnums=0)

@@ -17,7 +17,9 @@ from jaxcons.solvers.solve import solve
 from jaxcons.tuning.folds import Folds
 
 #: A fold's fit only has to rank hyperparameters, and so needs far fewer digits than the last fit.
-FOLD_TOL = 1e-4
+_FOLD_TOL = 1e-4
+#: And its slope only has to point the way.
+_SUPPORT_TOL = {"float32": 1e-5, "float64": 1e-6}
 
 
 class FoldFits(NamedTuple):
@@ -71,12 +73,15 @@ class HeldOutLoss(Node):
         start, count = self.folds.loss.start(), len(self.folds.shares)
         return FoldFits(jnp.broadcast_to(start, (count, *start.shape)), jnp.zeros(count, jnp.int32))
 
-    def warm(self, params: Any, start: FoldFits) -> tuple[Array, FoldFits]:
+    def warm(self, params: Any, start: FoldFits, for_slope: Any = True) -> tuple[Array, FoldFits]:
         """The criterion and its fits, starting from those of other hyperparameters."""
+        support_tol = jnp.where(for_slope, _SUPPORT_TOL[start.params.dtype.name], 1.0)
         regularizer, lam = self.penalty_at(params)
 
         def fit(loss: Loss, score: Callable[[Solution], Array], lam: Array, init: Array) -> Any:
-            solution = solve(loss, regularizer, lam, init=init, **self.options)
+            solution = solve(
+                loss, regularizer, lam, init=init, support_tol=support_tol, **self.options
+            )
             return score(solution), FoldFits(solution.params, solution.status)
 
         lams = jnp.broadcast_to(jnp.asarray(lam), self.folds.shares.shape)
@@ -98,4 +103,4 @@ def fold_options(solve_options: dict[str, Any]) -> dict[str, Any]:
     """The options of `solve` for the folds' fits."""
     if unknown := solve_options.keys() - {"tol", "max_steps"}:
         raise TypeError(f"unexpected keyword arguments {sorted(unknown)}")
-    return {"tol": FOLD_TOL, **solve_options}
+    return {"tol": _FOLD_TOL, **solve_options}
