@@ -1,6 +1,8 @@
 """Settings for the tests and for the examples in docstrings."""
 
 import os
+import time
+from pathlib import Path
 
 # Two workers share two cores, where a threaded BLAS only waits on itself.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -21,6 +23,8 @@ jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", 2)
 matplotlib.use("Agg")
 
+MAPS = Path("/proc/self/maps")
+
 
 @pytest.fixture(autouse=True)
 def _in_empty_folder(tmp_path, monkeypatch):
@@ -33,16 +37,23 @@ def _usual_imports(doctest_namespace):
     doctest_namespace.update(modules, jax=jax, jnp=jnp, jc=jc, reg=jc.regularizers)
 
 
-@pytest.fixture(autouse=True, scope="module")
-def _forget_compiled_programs():
+@pytest.fixture(autouse=True)
+def _room_for_compiled_programs():
     # Each holds many memory maps, and a process may have only so many.
+    start = time.perf_counter()
     yield
-    jax.clear_caches()
+    if (
+        time.perf_counter() - start > 0.3
+        and MAPS.exists()
+        and MAPS.read_bytes().count(b"\n") > 40_000
+    ):
+        jax.clear_caches()
 
 
-@pytest.fixture(scope="module")
-def quick_compile():
-    """For a module of many small programs, whose time goes into optimizing machine code."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
+@pytest.fixture(autouse=True, scope="module")
+def _quick_compile(request):
+    """The tests are many small programs, whose time would go into optimizing machine code."""
+    optimized = request.node.get_closest_marker("optimized") is not None
+    if optimized:
+        jax.clear_caches()
+    jax.config.update("jax_disable_most_optimizations", not optimized)

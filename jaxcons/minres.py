@@ -88,7 +88,7 @@ def minres(apply: Callable[[Array], Array], target: Array) -> tuple[Array, Outco
 
     def unfinished(state: _State) -> Array:
         # The error in x is at most the residual times the condition number.
-        reduction = jnp.maximum(jnp.clip(eps**0.33 / state.condition, *_REDUCTION), 8 * eps)
+        reduction = jnp.maximum(jnp.clip(eps**0.4 / state.condition, *_REDUCTION), 8 * eps)
         large = state.size > reduction * length
         return large & (state.condition < limit) & (state.steps < max_steps)
 

@@ -15,8 +15,6 @@ from jaxcons.minres import minres
 from jaxcons.solvers import differentiability
 from tests.reference import regression
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 X, Y = regression(50, 200)
 TOP = np.abs((X - X.mean(axis=0)).T @ Y).max() / 50
 

@@ -18,8 +18,6 @@ from tests.catalogue import CASES, GRAPH, GROUPS, PRIOR, TASKS, WINDOWS, P
 from tests.derivatives.differences import check, continuous
 from tests.losses import pairs
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 N = 30
 _rng = np.random.default_rng(1)
 X = _rng.standard_normal((N, P)) * np.geomspace(0.5, 2, P) + 0.3

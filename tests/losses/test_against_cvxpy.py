@@ -7,8 +7,6 @@ import jaxcons as jc
 from jaxcons import regularizers as reg
 from tests.losses.pairs import MODELS, PENALTIES
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 # Each pair is a compiled program, so they are chosen to cover each way in which the two meet.
 PAIRS = [
     ("graphical", "l1"),

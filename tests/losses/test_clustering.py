@@ -12,8 +12,6 @@ import jaxcons as jc
 from jaxcons import families, losses, populations
 from jaxcons import regularizers as reg
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 CENTERS = np.array([[8.0, 0, 0], [-6, 6, 0], [0, -8, 4]])
 X, LABELS = map(np.asarray, populations.Clustering(CENTERS).sample(jax.random.key(0), 300))
 

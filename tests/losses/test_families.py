@@ -13,8 +13,6 @@ from jaxcons import families, losses, noise
 from jaxcons import regularizers as reg
 from tests.reference import least
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 rng = np.random.default_rng(0)
 N, P = 60, 5
 X = rng.standard_normal((N, P))

@@ -12,8 +12,6 @@ from jaxcons import losses, populations
 from jaxcons import regularizers as reg
 from tests.losses.pairs import GAPPY_SPINS, SAMPLES, SPINS
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 D = 40  # Enough for tiles of several rows.
 OFF = 1 - np.eye(D)
 

@@ -13,8 +13,6 @@ from jaxcons import families, losses
 from jaxcons import regularizers as reg
 from tests.losses.pairs import MISSING, MODELS, PENALTIES, SCORES
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 SIGNS = np.sign(SCORES) + MISSING
 BLOCK_OF_ZEROS = [[2, 3, 0, 0], [1, 4, 0, 0], [np.nan, np.nan, 3, 1], [np.nan, np.nan, 2, 2]]
 

@@ -12,7 +12,6 @@ from tests.reference import Model
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:Solution may be inaccurate"),
-    pytest.mark.usefixtures("quick_compile"),
 ]
 N, Q, KEY = 60, 4, jax.random.key(0)
 U = np.random.default_rng(0).random((N, 3))

@@ -15,7 +15,6 @@ from jaxcons.losses.base import Duality, DualPoint, Point
 from jaxcons.solvers.problem import Problem
 from tests.reference import regression
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
 KEY, Z = jax.random.key(0), np.random.default_rng(0).standard_normal((50, 2)) + 1
 TRACES = []
 

@@ -15,8 +15,6 @@ from jaxcons import losses
 from jaxcons import regularizers as reg
 from tests.reference import least, regression
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 rng = np.random.default_rng(0)
 RISKS, PRIOR = rng.random((50, 30)) * rng.random(30), rng.dirichlet(np.ones(30))
 

@@ -14,8 +14,6 @@ import jaxcons as jc
 from jaxcons import families, losses, noise
 from jaxcons import regularizers as reg
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 # Columns from full to empty, an empty row, and enough entries for two pages.
 rng = np.random.default_rng(0)
 N, P = 700, 900

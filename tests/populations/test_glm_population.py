@@ -34,7 +34,6 @@ def positive_design(key, shape):
     return np.random.default_rng(0).uniform(0.5, 1.5, shape)
 
 
-@pytest.mark.usefixtures("quick_compile")
 @pytest.mark.parametrize(
     "population",
     [

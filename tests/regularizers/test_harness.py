@@ -17,18 +17,11 @@ from tests.reference import FAMILIES, Model, least, responses
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:Solution may be inaccurate"),
-    pytest.mark.usefixtures("quick_compile"),
 ]
 every = pytest.mark.parametrize("name", CASES)
 NORMS = [name for name, case in CASES.items() if isinstance(case.regularizer, jc.Norm)]
 # cvxpy meets its constraints, and so its minimum, only this well.
 CVXPY_ERROR = 2e-8
-
-
-@pytest.fixture(autouse=True)
-def _forget_compiled_programs():
-    yield
-    jax.clear_caches()
 
 
 def inputs(shape):

@@ -10,6 +10,8 @@ import jaxcons as jc
 from jaxcons import regularizers as reg
 from tests.reference import Model, responses
 
+pytestmark = pytest.mark.optimized
+
 
 def is_separated(X, y, family):
     """Whether some direction lowers a sample's loss for ever and raises no other's."""

@@ -10,6 +10,8 @@ from jaxcons import families, losses
 from jaxcons import regularizers as reg
 from tests.reference import regression
 
+pytestmark = pytest.mark.optimized
+
 X, y = regression()
 LOSS = losses.GLM(X, y, intercept=True)
 

@@ -20,7 +20,6 @@ from tests.reference import Model, regression, responses
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:Solution may be inaccurate"),
-    pytest.mark.usefixtures("quick_compile"),
 ]
 
 

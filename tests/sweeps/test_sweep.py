@@ -11,6 +11,8 @@ import jaxcons as jc
 from jaxcons import families, noise, populations
 from jaxcons import regularizers as reg
 
+pytestmark = pytest.mark.optimized
+
 TRUTH = np.array([1.0, -1.0, 0, 0, 0, 0])
 GAUSSIAN = populations.GLM(TRUTH, families.Gaussian(), sigma=0.5)
 

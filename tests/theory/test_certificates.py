@@ -12,8 +12,6 @@ from jaxcons import families, losses, noise
 from jaxcons import regularizers as reg
 from tests.theory.monte_carlo import covers
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 rng = np.random.default_rng(0)
 N, DELTA, LASSO = 40, 0.2, reg.L1()
 X = rng.standard_normal((N, 3)) @ [[1, 0.5, 0], [0, 1, 0], [0, 0, 1]] * [1, 100, 0.01] + [0, 500, 3]

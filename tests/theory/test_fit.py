@@ -13,8 +13,6 @@ import jaxcons as jc
 from jaxcons import families, losses, noise
 from jaxcons import regularizers as reg
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 FRAME, RESPONSE = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
 TRAIN, TEST = slice(300), slice(300, None)
 X, Y, LASSO = FRAME[TRAIN].to_numpy(), RESPONSE[TRAIN].to_numpy(), reg.L1()

@@ -10,8 +10,6 @@ from jaxcons import families, growth, losses, noise, populations
 from jaxcons import regularizers as reg
 from tests.theory.monte_carlo import covers
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 rng = np.random.default_rng(0)
 X, TRUTH = rng.choice([-1.0, 1.0], (3000, 6)), np.array([1.0, -0.5, 0, 0, 0, 0])
 

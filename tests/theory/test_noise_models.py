@@ -12,8 +12,6 @@ from jaxcons import families, losses, noise
 from jaxcons import regularizers as reg
 from tests.theory.monte_carlo import covers
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 rng = np.random.default_rng(0)
 N, P, DELTA, DRAWS = 60, 5, 0.1, 2000
 X = rng.standard_normal((N, P)) + np.sin(np.arange(N) / 9)[:, None]

@@ -13,8 +13,6 @@ from jaxcons import families, losses, noise
 from jaxcons import regularizers as reg
 from jaxcons.tuning.folds import Folds
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 rng = np.random.default_rng(0)
 X = rng.standard_normal((60, 80))
 Y = 100 + X[:, :4] @ [2, -1, 0.5, 0.3] + rng.standard_normal(60)
