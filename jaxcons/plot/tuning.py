@@ -28,7 +28,7 @@ def validation_curve(
         for (label, place), style in zip(marks.items(), ("--", ":"), strict=False):
             ax.axvline(place, color="0.3", linestyle=style, label=f"{label}, {place:.3g}")
         ax.set(xscale="log", xlabel=f"${symbol}$", ylabel="held-out loss")
-        ax.legend()
+        ax.legend(frameon=True, framealpha=1, edgecolor="none")
     return ax
 
 

@@ -72,7 +72,7 @@ def tune(
     args: tuple[Any, ...] = (),
     bounds: tuple[Any, Any] = (0, np.inf),
     steps: int = 50,
-    tol: float = 0.1,
+    tol: float = 0.05,
     progress: bool | None = None,
 ) -> Tuned:
     """Minimize `objective(params, *args)` over a pytree of positive hyperparameters.
@@ -244,8 +244,8 @@ def sign_steps(first: float) -> "GradientTransformation":
     def update(slope: Any, memory: Any, place: Any = None) -> tuple[Array, Any]:
         length, before, just_turned = memory
         agreement = jnp.sign(slope) * before
-        # A turn brackets a minimum, so the step after it does not grow.
-        factor = jnp.select([agreement < 0, (agreement > 0) & ~just_turned], [0.5, _GROWTH], 1)
+        # A turn brackets a minimum, so the step after it stays inside.
+        factor = jnp.select([agreement < 0, just_turned, agreement > 0], [0.5, 0.7, _GROWTH], 1)
         length = jnp.minimum(length * factor, _LONGEST_STEP)
         return -length * jnp.sign(slope), (length, jnp.sign(slope), agreement < 0)
 
