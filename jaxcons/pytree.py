@@ -1,6 +1,7 @@
 """The base class that makes losses, regularizers and results into JAX pytrees."""
 
 import dataclasses
+import inspect
 from collections.abc import Iterable
 from typing import Any, Self, dataclass_transform
 
@@ -25,6 +26,10 @@ class Node:
 
     def __init_subclass__(cls) -> None:
         declares_fields = bool(cls.__annotations__)
+        # A field may have the name of an inherited method, which must not become its default.
+        for name in cls.__annotations__.keys() - vars(cls).keys():
+            if inspect.isfunction(getattr(cls, name, None)):
+                setattr(cls, name, dataclasses.field())
         dataclasses.dataclass(frozen=True, eq=False, repr=False, init=declares_fields)(cls)
         fields = dataclasses.fields(cls)  # type: ignore[arg-type]
         leaves = [field.name for field in fields if not field.metadata.get("static")]

@@ -283,3 +283,17 @@ class TestCheckLoss:
         vars(loss)["scale"] = 2
         with pytest.raises(AssertionError, match=r"\['scale'\] must be annotated"):
             jc.testing.check_loss(loss)
+
+
+def test_a_field_may_have_the_name_of_a_method_of_the_base():
+    class Distance(jc.Loss):
+        samples: jax.Array
+        weight: float
+
+        def __call__(self, params, intercept=None):
+            return self.weight * jnp.sum((params - self.samples) ** 2)
+
+        def start(self):
+            return jnp.zeros_like(self.samples)
+
+    assert jax.jit(Distance.__call__)(Distance(jnp.ones(2), 3.0), jnp.zeros(2)) == 6
