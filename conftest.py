@@ -1,5 +1,6 @@
 """Settings for the tests and for the examples in docstrings."""
 
+import gc
 import os
 import time
 from pathlib import Path
@@ -22,6 +23,7 @@ if jax.__version_info__ < (0, 11):
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", 2)
 matplotlib.use("Agg")
+gc.set_threshold(100_000, 20, 100)  # Tracing makes many objects that live long.
 
 MAPS = Path("/proc/self/maps")
 

@@ -225,4 +225,3 @@ def test_derivatives_match_differences(name):
 
     # With kinks the multipliers converge too slowly for differences of the derivative.
     check(fit, (data, fields, lam), second_order=build(*data).smooth)
-    jax.clear_caches()
