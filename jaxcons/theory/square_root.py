@@ -4,7 +4,6 @@ It minimizes `rms(y − Xθ) + λ₀ R(θ)`, which is the ordinary fit at `λ = 
 right λ₀ does not depend on σ.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,6 +17,7 @@ from jaxcons.noise import Gaussian
 from jaxcons.noise.simulation import count_draws, draw_many, simulated_level, upper_quantile
 from jaxcons.regularizers import Norm, Regularizer
 from jaxcons.requirements import NoGuarantee
+from jaxcons.roots import implicit_root
 from jaxcons.theory.pilots import quiet_solve
 from jaxcons.theory.rates import scale_of
 
@@ -75,10 +75,7 @@ def _own_variance(
         fit = quiet_solve(loss, regularizer, level * root(v), init=params, **options)
         return v - _mean_square(loss, fit.params)
 
-    def divide(linear: Callable[[Array], Array], y: Array) -> Array:
-        return ratio(y, linear(jnp.ones_like(y)))
-
-    return lax.custom_root(shortfall, variance, lambda _, found: found, divide), params
+    return implicit_root(shortfall, variance), params
 
 
 def _search(
