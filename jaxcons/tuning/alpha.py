@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxcons.arrays import as_scalar
 from jaxcons.losses import Loss
+from jaxcons.losses.base import Domain
 from jaxcons.noise import Noise
 from jaxcons.regularizers import Regularizer
 from jaxcons.requirements import NoGuarantee, enforce, nonnegative, positive
@@ -44,7 +45,7 @@ class TunedAlpha:
     value: float  #: The held-out loss at α.
     history: list[Trial]  #: The coarse path and then the descent, with α as `params`.
     at_bound: bool  #: Whether α is `min_alpha`, and a smaller one might have done better.
-    keeps_theorem: bool  #: Whether α ≥ 1 and ε is proved, as Theorem 1 asks.
+    keeps_theorem: bool  #: Whether α ≥ 1, ε is proved and Assumption B holds, as Theorem 1 asks.
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the held-out loss at each α that was tried."""
@@ -134,7 +135,8 @@ def tune_alpha(
     alpha = min_alpha if at_bound else max(float(np.exp(best.place[0])), min_alpha)
     lam = alpha * (eps or 1)
     solution = solve(loss, regularizer, lam, init=best.state.params[0])
-    keeps = proved and alpha >= 1
+    unpenalized = (loss.intercept and not loss.quadratic) or Domain.FREE_DIAGONAL in loss.domain
+    keeps = proved and alpha >= 1 and not unpenalized
     return TunedAlpha(alpha, eps, lam, solution, best.value, descent.history(), at_bound, keeps)
 
 
