@@ -28,18 +28,18 @@ from jax.flatten_util import ravel_pytree
 from jaxcons.arrays import inner, machine_eps
 from jaxcons.minres import Outcome, minres
 from jaxcons.pytree import Node
-from jaxcons.saddle import Block, Blocks, Saddle
+from jaxcons.saddle import Block, Saddle, Variables
 from jaxcons.tangents import linear_solve, pinned, sparse_jvp
 
 
 class Optimum(NamedTuple):
     """Where the rule is applied. No derivative flows into it."""
 
-    variables: Blocks
-    arguments: Blocks  #: Of each block's prox.
+    variables: Variables
+    arguments: Variables  #: Of each block's prox.
 
     @classmethod
-    def of(cls, saddle: Saddle, variables: Blocks, gradient: Array) -> "Optimum":
+    def of(cls, saddle: Saddle, variables: Variables, gradient: Array) -> "Optimum":
         """From x, and the smooth part's gradient in θ."""
         arguments = _arguments(saddle, variables, gradient)
         if len(arguments) > 1:
@@ -55,14 +55,14 @@ class Linearized:
         self.signs = [-1 if block.dual else 1 for block in saddle.blocks]
         self.units = [block.step ** (-0.5 if block.dual else 0.5) for block in saddle.blocks]
 
-    def b(self, d: Blocks) -> Blocks:
+    def b(self, d: Variables) -> Variables:
         parts = zip(self.signs, self.units, d, self._s(d), strict=True)
         return [sign * x / unit**2 - bent for sign, unit, x, bent in parts]
 
-    def q(self, pull: Blocks) -> tuple[Blocks, Outcome]:
+    def q(self, pull: Variables) -> tuple[Variables, Outcome]:
         jacobians = list(map(_jacobian, self.saddle.blocks, self.at.arguments))
 
-        def d(z: Blocks) -> Blocks:
+        def d(z: Variables) -> Variables:
             return [jacobian(x) for jacobian, x in zip(jacobians, z, strict=True)]
 
         def a(flat: Array) -> Array:
@@ -75,16 +75,16 @@ class Linearized:
         solution, outcome = minres(a, target)
         return self._scaled(d(unflatten(solution))), outcome
 
-    def correction(self, vector: Blocks, transposed: bool) -> Blocks:
+    def correction(self, vector: Variables, transposed: bool) -> Variables:
         """`Q B r`, or its transpose."""
         return self.b(self.q(vector)[0]) if transposed else self.q(self.b(vector))[0]
 
-    def _s(self, d: Blocks) -> Blocks:
+    def _s(self, d: Variables) -> Variables:
         bent = self.hessian(self.saddle.params(d))
         at = self.at.variables, jnp.zeros_like(bent)
         return jax.jvp(partial(_slopes, self.saddle), at, (d, bent))[1]
 
-    def _scaled(self, z: Blocks) -> Blocks:
+    def _scaled(self, z: Variables) -> Variables:
         return [unit * x for unit, x in zip(self.units, z, strict=True)]
 
 
@@ -105,13 +105,15 @@ class Objective(Node, ABC):
 
 
 @jax.custom_jvp
-def argmin(objective: Objective, at: Optimum) -> Blocks:
+def argmin(objective: Objective, at: Optimum) -> Variables:
     """`at.variables`, with the derivatives that keep them optimal, of any order."""
     return at.variables
 
 
 @partial(argmin.defjvp, symbolic_zeros=True)
-def _argmin_derivative(primals: tuple[Objective, Optimum], tangents: Any) -> tuple[Blocks, Blocks]:
+def _argmin_derivative(
+    primals: tuple[Objective, Optimum], tangents: Any
+) -> tuple[Variables, Variables]:
     objective, at = primals
     x, unflatten = ravel_pytree(variables := argmin(objective, at))
 
@@ -132,7 +134,7 @@ def _argmin_derivative(primals: tuple[Objective, Optimum], tangents: Any) -> tup
 
 
 @jax.custom_jvp
-def minimum(objective: Objective, at: Optimum, variables: Blocks, value: Array) -> Array:
+def minimum(objective: Objective, at: Optimum, variables: Variables, value: Array) -> Array:
     """`value`, with the derivatives of the least objective, given the result of `argmin`."""
     return value
 
@@ -155,17 +157,17 @@ def _minimum_derivative(primals: Any, tangents: Any) -> tuple[Array, Array]:
     return minimum(*primals), sparse_jvp(lagrangian, objective, tangents[0])[1]
 
 
-def _slopes(saddle: Saddle, x: Blocks, gradient: Array) -> Blocks:
+def _slopes(saddle: Saddle, x: Variables, gradient: Array) -> Variables:
     """The smooth part's gradient in x, given that in θ."""
     return jax.grad(lambda x: inner(gradient, saddle.params(x)) + saddle.coupling(x))(x)
 
 
-def _arguments(saddle: Saddle, x: Blocks, gradient: Array) -> Blocks:
+def _arguments(saddle: Saddle, x: Variables, gradient: Array) -> Variables:
     parts = zip(saddle.blocks, x, _slopes(saddle, x, gradient), strict=True)
     return [slope + b.step * own if b.dual else own - b.step * slope for b, own, slope in parts]
 
 
-def _moving(objective: Objective, at: Optimum, x: Blocks) -> Blocks:
+def _moving(objective: Objective, at: Optimum, x: Variables) -> Variables:
     """The arguments of the proxes, as functions of the objective and of x."""
     saddle = objective.saddle()
     return pinned(at.arguments, _arguments(saddle, x, objective.smooth_part(saddle.params(x))[1]))

@@ -17,7 +17,7 @@ from jax import Array
 
 from jaxcons.arrays import inner
 
-Blocks = list[Array]
+Variables = list[Array]
 
 
 class Block(NamedTuple):
@@ -48,11 +48,11 @@ class Saddle(NamedTuple):
 
     blocks: list[Block]
     #: x at the optimum, given θ, the loss's pull `−∇L` and the memory of the solver's prox.
-    locate: Callable[[Array, Array, Any], Blocks] = lambda params, pull, memory: [params]
-    params: Callable[[Blocks], Array] = lambda x: x[0]  #: Linear.
-    coupling: Callable[[Blocks], Array | float] = lambda x: 0.0
+    locate: Callable[[Array, Array, Any], Variables] = lambda params, pull, memory: [params]
+    params: Callable[[Variables], Array] = lambda x: x[0]  #: Linear.
+    coupling: Callable[[Variables], Array | float] = lambda x: 0.0
 
-    def with_dual(self, block: Block, image: Callable[[Blocks], Array]) -> "Saddle":
+    def with_dual(self, block: Block, image: Callable[[Variables], Array]) -> "Saddle":
         """The problem with the further term `block.cost(image(x))`. It leaves `locate` as it is."""
         return self._replace(
             blocks=[*self.blocks, block],

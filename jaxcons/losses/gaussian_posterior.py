@@ -107,6 +107,13 @@ class GaussianPosterior(Loss):
         # The true one is not definite, so steps use a bound on it.
         return WeightedGram(DenseDesign(self.directions), _MOST_CURVATURE * self.weights, False)
 
+    def falls_forever(self, point: Point, direction: Array) -> Array:
+        # If the direction separates the labels, the loss falls to 0 along it, and never gets there.
+        margins = matmul(self.directions, direction)
+        counted = (self.weights > 0) & self.directions.any(axis=1)
+        right = jnp.where(margins > 0, self.positive == 1, (margins < 0) & (self.positive == 0))
+        return counted.any() & jnp.all(right, where=counted)
+
     def samples(self) -> Samples:
         return Samples(self.weights, self.positive > 0.5)
 

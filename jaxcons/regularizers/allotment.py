@@ -49,17 +49,8 @@ class Share(NamedTuple):
         # Flows sum to zero, but their rounding need not.
         return pull - self.linear.average(pull) if isinstance(self.linear, Differences) else pull
 
-    def tied(self, values: Array) -> Array:
-        return jnp.where(self.weight > 0, self.term.tied(values), values)
-
     def _bears(self) -> Array:
-        return self.g.constrained | penalized(self.g, self.weight, self.dual)
-
-
-def penalized(regularizer: Regularizer, weight: Array, like: Array) -> Array:
-    """A mask of the coordinates that `weight · R` holds back, each by itself."""
-    free = regularizer.free(like)
-    return (weight > 0) & (jnp.ones(like.shape, bool) if free is None else ~free)
+        return self.g.constrained | ~self.g.free_at(self.weight, self.dual)
 
 
 def allot(z: Array, shares: list[Share]) -> tuple[list[Share], Array]:
@@ -69,14 +60,14 @@ def allot(z: Array, shares: list[Share]) -> tuple[list[Share], Array]:
     rest, sizes = z - sum(pulls), jnp.abs(z) + sum(jnp.abs(pull) for pull in pulls)
     of_sums = {k: share.term for k, share in enumerate(shares) if isinstance(share.term, OfSum)}
     rooms = [
-        penalized(share.term, share.weight * (k not in of_sums), z).astype(z.dtype)
+        (~share.term.free_at(share.weight * (k not in of_sums), z)).astype(z.dtype)
         for k, share in enumerate(shares)
     ]
     constraints = [k for k, share in enumerate(shares) if share.term.constrained]
 
     def tied(values: Array) -> Array:
         for share in shares:
-            values = share.tied(values)
+            values = share.term.tied_at(share.weight, values)
         return values
 
     def give(k: int, pull: Array) -> Array:
@@ -87,7 +78,7 @@ def allot(z: Array, shares: list[Share]) -> tuple[list[Share], Array]:
     # Such a term pulls all of a coordinate's parts alike, so it goes before those that do not.
     for k, term in of_sums.items():
         if not term.constrained:
-            sizes += jnp.abs(shares[k].dual).max() * penalized(term, shares[k].weight, z)
+            sizes += jnp.abs(shares[k].dual).max() * ~term.free_at(shares[k].weight, z)
             rest = give(k, term.relief(rest, ~jnp.stack(rooms).any(axis=0)))
     # A penalized coordinate bears its own rest.
     for k, room in enumerate(rooms):
@@ -98,7 +89,7 @@ def allot(z: Array, shares: list[Share]) -> tuple[list[Share], Array]:
         rest = give(k, room * ratio(tied(rest), tied(room)))
     # The terms that tie them carry the differences.
     for k, share in enumerate(shares):
-        rest = give(k, rest - share.tied(rest))
+        rest = give(k, rest - share.term.tied_at(share.weight, rest))
 
     rounding = machine_eps(z) * (8 + z.size**0.5) * jnp.maximum(sizes, tied(sizes))
     for k in constraints:

@@ -12,7 +12,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxcons.arrays import Numeric, as_numeric, as_scalar, inner, machine_eps, ratio
+from jaxcons.arrays import (
+    Numeric,
+    as_numeric,
+    as_scalar,
+    distinct_values,
+    inner,
+    machine_eps,
+    ratio,
+)
 from jaxcons.pytree import Node
 from jaxcons.regularizers.maps import Copies, LinearMap
 from jaxcons.requirements import Requirement, enforce, nonnegative
@@ -76,9 +84,11 @@ class Regularizer(Node, ABC):
         """`argmin_θ ‖θ − v‖₂² / 2 + step R(θ)`."""
 
     def times(self, lam: Array, params: Array) -> Array:
-        """`λ R(θ)`. An R that can overflow must make this 0 at λ = 0."""
+        """`λ R(θ)`. At λ = 0 a constraint still binds, and an overflow costs nothing."""
         value = self(params)
-        return jnp.where(self.constrained & (value == jnp.inf), value, lam * value)
+        infinite = value == jnp.inf
+        binds = infinite & (self.constrained | (lam > 0))
+        return jnp.where(binds, jnp.inf, lam * jnp.where(infinite, 0, value))
 
     @property
     def scale(self) -> "Norm | None":
@@ -111,14 +121,38 @@ class Regularizer(Node, ABC):
         """`values`, averaged over each set of coordinates of which R sees only differences."""
         return values
 
+    def tied_at(self, lam: ArrayLike, values: Array) -> Array:
+        """`tied` for `λR`, which at λ = 0 ties nothing."""
+        return jnp.where(jnp.asarray(lam) > 0, self.tied(values), values)
+
+    def free_at(self, lam: Array, params: Array) -> Array:
+        """`free` for `λR`, which at λ = 0 leaves all free."""
+        free = self.free(params)
+        return jnp.broadcast_to(lam == 0, params.shape) | (False if free is None else free)
+
+    def untied(self, like: Array) -> Array:
+        """A mask of the coordinates that are tied to no other."""
+        probe = distinct_values(like)
+        return self.tied(probe) == probe
+
     def ignored(self, direction: Array) -> Array:
         """The part of a direction along which R is constant."""
         free = self.free(direction)
         return jnp.where(False if free is None else free, self.tied(direction), 0)
 
+    def ignored_near(self, params: Array, lam: Array, direction: Array) -> Array:
+        """The part of a direction along which `λR` is constant near θ, both ways."""
+        held = self.tied_at(lam, self.on_boundary(params).astype(params.dtype))
+        return jnp.where(self.free_at(lam, params) & (held == 0), self.tied_at(lam, direction), 0)
+
     @property
     def constrained(self) -> bool:
         """Whether R is infinite outside a convex set, which then binds even at λ = 0."""
+        return False
+
+    @property
+    def on_simplex(self) -> bool:
+        """Whether that set holds only distributions."""
         return False
 
     def feasible(self, params: Array) -> Array:
@@ -179,6 +213,10 @@ class Regularizer(Node, ABC):
     def summands(self) -> tuple[Summand, ...]:
         """R as a sum of multiples of regularizers that are not sums."""
         return (Summand(as_scalar(1, "1"), self),)
+
+    def merged(self, summands: tuple[Summand, ...]) -> tuple[Summand, ...]:
+        """The terms of a sum that holds R, with those of R's kind as one, if they must be."""
+        return summands
 
     @property
     def reads(self) -> Feature:

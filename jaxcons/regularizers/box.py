@@ -1,5 +1,7 @@
 """Bounds on each coordinate, to add to a penalty or to use alone."""
 
+import functools
+import operator
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -10,7 +12,7 @@ from jax.typing import ArrayLike
 
 from jaxcons.arrays import Numeric, as_float, as_parameter, is_traced, level, ratio
 from jaxcons.pytree import static
-from jaxcons.regularizers.base import Feature
+from jaxcons.regularizers.base import Feature, Summand
 from jaxcons.regularizers.separable import Separable
 from jaxcons.requirements import Requirement, enforce
 
@@ -64,6 +66,13 @@ class Box(Separable):
         """The intersection."""
         module = jnp if is_traced((self, other)) else np
         return Box(module.maximum(self.lower, other.lower), module.minimum(self.upper, other.upper))
+
+    def merged(self, summands: tuple[Summand, ...]) -> tuple[Summand, ...]:
+        boxes = [term for _, term in summands if isinstance(term, Box)]
+        if len(boxes) < 2:
+            return summands
+        others = (s for s in summands if not isinstance(s.term, Box))
+        return (*others, *functools.reduce(operator.and_, boxes).summands())
 
     @property
     def constrained(self) -> bool:

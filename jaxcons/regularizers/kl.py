@@ -82,6 +82,10 @@ class KL(Regularizer):
     def constrained(self) -> bool:
         return True
 
+    @property
+    def on_simplex(self) -> bool:
+        return True
+
     def feasible(self, params: Array) -> Array:
         prior = self._prior(params)
         mass = jnp.where(prior > 0, jnp.maximum(params, 0), 0)

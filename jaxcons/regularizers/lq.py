@@ -9,12 +9,12 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxcons.arrays import Numeric, as_float, as_scalar, inner, machine_eps, ratio, varying_like
+from jaxcons.arrays import Numeric, as_float, as_scalar, inner, ratio
 from jaxcons.regularizers.base import Feature, Regularizer, compiled
 from jaxcons.regularizers.l1 import L1
+from jaxcons.regularizers.local_prox import local_prox
 from jaxcons.requirements import Requirement, enforce, probability
 
-_MAX_REWEIGHTINGS = 500
 _SUPPORT_SIZES = 64
 
 
@@ -40,9 +40,6 @@ class Lq(Regularizer):
         params = as_float(params)
         q, largest = jnp.asarray(self.q, params.dtype), jnp.abs(params).max()
         return largest * _powers(_powers(ratio(jnp.abs(params), largest), q).sum(), 1 / q)
-
-    def times(self, lam: Array, params: Array) -> Array:
-        return jnp.where(lam == 0, 0, lam * self(params))
 
     @compiled
     def prox(self, v: ArrayLike, step: ArrayLike) -> Array:
@@ -82,18 +79,6 @@ class Lq(Regularizer):
         # The cap keeps a zero at zero as an infinite weight would, and overflows nothing.
         weights = jnp.minimum(weights, jnp.finfo(params.dtype).max ** 0.4)
         return L1()._replace(weights=lax.stop_gradient(weights))
-
-
-def local_prox(regularizer: Regularizer, v: Array, step: Array, start: Array) -> Array:
-    """A local minimum of the prox's objective, reached from `start` by majorizing R."""
-
-    def advance(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        params = regularizer.convex_model(state[0], v - state[0], 1.0).prox(v, step)
-        moving = jnp.abs(params - state[0]).max() > 16 * machine_eps(v) * jnp.abs(v).max()
-        return params, moving & (state[2] < _MAX_REWEIGHTINGS), state[2] + 1
-
-    first = varying_like((start, jnp.array(True), jnp.array(0)), v * step)
-    return lax.while_loop(lambda state: state[1], advance, first)[0]
 
 
 def _powers(values: Array, exponent: Array) -> Array:

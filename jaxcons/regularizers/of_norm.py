@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 
 from jaxcons.arrays import as_float, inner, level, machine_eps, ratio
 from jaxcons.regularizers.base import Feature, Lift, Norm, Regularizer, compiled
-from jaxcons.regularizers.latent import saddle_of_parts
+from jaxcons.regularizers.by_parts import saddle_of_parts
 from jaxcons.regularizers.norm_functions import NormFunction, Own
 from jaxcons.requirements import Requirement, enforce, expect
 from jaxcons.roots import bracket, implicit_root
@@ -44,9 +44,6 @@ class OfNorm(Regularizer):
 
     def __call__(self, params: ArrayLike) -> Array:
         return self.r(self.norm(params))
-
-    def times(self, lam: Array, params: Array) -> Array:
-        return jnp.where(lam == 0, 0, lam * self(params))
 
     @compiled
     def prox(self, v: ArrayLike, step: ArrayLike) -> Array:

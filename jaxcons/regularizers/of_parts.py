@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcons.arrays import as_float, distinct_values, machine_eps, ratio
+from jaxcons.arrays import as_float, machine_eps, ratio
 from jaxcons.regularizers.base import Feature, Regularizer
 from jaxcons.regularizers.maps import Copies, LinearMap, OfParts
 from jaxcons.regularizers.separable import Separable
@@ -62,8 +62,7 @@ class OfSum(Regularizer):
         if free is None:
             return None
         # A coordinate that is tied to others is held by them.
-        probe = distinct_values(total)
-        return self.copies(free & (self.term.tied(probe) == probe))
+        return self.copies(free & self.term.untied(total))
 
     def relief(self, pull: Array, loose: Array) -> Array:
         """A pull that R can bear, and that equals `pull` on the parts that are `loose`."""

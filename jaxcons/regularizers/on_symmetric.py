@@ -13,7 +13,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxcons.accelerated import Curvature, Effort, accelerate
-from jaxcons.arrays import as_float, distinct_values, inner, level, machine_eps, ratio, varying_like
+from jaxcons.arrays import as_float, inner, level, machine_eps, ratio, varying_like
 from jaxcons.control import when
 from jaxcons.pytree import static
 from jaxcons.regularizers.base import Regularizer, compiled
@@ -27,7 +27,7 @@ from jaxcons.regularizers.splitting import (
     rounding_of_a_step,
 )
 from jaxcons.requirements import Requirement
-from jaxcons.saddle import Block, Blocks, Saddle
+from jaxcons.saddle import Block, Saddle, Variables
 
 _MAX_LEVELS = 40
 
@@ -79,7 +79,9 @@ class OnSymmetric(Regularizer):
         if free is None:
             return self._hidden(params)
         if self.free_diagonal:
-            free &= self._untied(params)  # The zeros on the diagonal anchor what is tied to them.
+            free &= self.term.untied(
+                params
+            )  # The zeros on the diagonal anchor what is tied to them.
         return (free & free.T) | self._hidden(params)
 
     def tied(self, values: Array) -> Array:
@@ -150,14 +152,14 @@ class OnSymmetric(Regularizer):
         of_term, hidden = self.term.saddle(like, lam, step), self._hidden(like)
         count = len(of_term.blocks)
 
-        def locate(params: Array, pull: Array, memory: Any) -> Blocks:
+        def locate(params: Array, pull: Array, memory: Any) -> Variables:
             effort = FOR_A_DERIVATIVE._replace(ceiling=0.0)
             memory = self._prox(params + step * pull, lam * step, memory, effort)[1]
             held = lam * memory.multipliers
             own = of_term.locate(self._seen(params), jnp.where(hidden, 0, pull) + held, memory.term)
             return [*own, jnp.diagonal(params), held]
 
-        def params(x: Blocks) -> Array:
+        def params(x: Variables) -> Array:
             matrix = of_term.params(x)
             return jnp.where(hidden, x[count], (matrix + matrix.T) / 2)
 
@@ -209,7 +211,7 @@ class OnSymmetric(Regularizer):
         pull = jnp.where(hidden, 0, (z + z.T) / 2) + multipliers
         if (free := self.term.free(z)) is None or self.term.constrained:
             return pull
-        alone = free & self._untied(z)
+        alone = free & self.term.untied(z)
         moved = jnp.where(alone & (~alone.T | hidden), pull, 0)
         pull += jnp.where(hidden, 0, moved.T) - moved
         return pull - hidden * ratio(
@@ -222,10 +224,6 @@ class OnSymmetric(Regularizer):
 
     def _hidden(self, like: Array) -> Array:
         return jnp.eye(len(like), dtype=bool) & self.free_diagonal
-
-    def _untied(self, like: Array) -> Array:
-        probe = distinct_values(like)
-        return self.term.tied(probe) == probe
 
 
 class SeparableOnSymmetric(OnSymmetric, Separable):

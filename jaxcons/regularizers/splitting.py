@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
 from jaxcons.accelerated import Curvature, Effort, accelerate
@@ -24,7 +24,7 @@ from jaxcons.regularizers.allotment import Share, allot, fenchel_young
 from jaxcons.regularizers.base import Feature, Norm, Regularizer, Summand, compiled
 from jaxcons.regularizers.implicit_prox import implicit_prox
 from jaxcons.regularizers.maps import LinearMap
-from jaxcons.saddle import Block, Blocks, Saddle
+from jaxcons.saddle import Block, Saddle, Variables
 from jaxcons.tangents import without_derivative
 
 THOROUGH = Effort(reduction=0.0, max_steps=50_000)
@@ -96,9 +96,10 @@ class Splitting:
             for _, term in self.dualized
         ]
         self.images = [jnp.zeros_like(linear(like)) for _, linear in self.compositions]
+        self._zeros, self._split = ravel_pytree(self.images)
 
     def blank_memory(self) -> Array | None:
-        return _join(self.images) if self.dualized else None
+        return self._zeros if self.dualized else None
 
     def prox(self, v: Array, step: Array, memory: Array | None, effort: Effort) -> _Landing:
         """Ascend the dual from `memory`, and give the θ that goes with where that ends."""
@@ -162,7 +163,7 @@ class Splitting:
             Share.of(term, lam * a, params).taking(pull / t)
             for (a, term), pull in zip(self.chain, landing.pulls, strict=True)
         ]
-        for (a, term), dual in zip(self.dualized, self._split(landing.memory), strict=True):
+        for (a, term), dual in zip(self.dualized, self._duals(landing), strict=True):
             share = Share.of(term, lam * a, params)
             shares.append((share.taking if term.has_direct_prox else share.holding)(lam * dual))
         return allot(z, shares)
@@ -175,12 +176,12 @@ class Splitting:
             for a, term in self.chain[:-1]
         ]
 
-        def locate(params: Array, pull: Array, memory: Any) -> Blocks:
+        def locate(params: Array, pull: Array, memory: Any) -> Variables:
             if not self.dualized:
                 return [params]
             memory = self.blank_memory() if memory is None else memory
             landing = self.prox(params + step * pull, lam * step, memory, FOR_A_DERIVATIVE)
-            return [params, *(lam * dual for dual in self._split(landing.memory))]
+            return [params, *(lam * dual for dual in self._duals(landing))]
 
         chain = Block(
             lambda params: sum(term.times(lam * a, params) for a, term in self.chain),
@@ -211,15 +212,11 @@ class Splitting:
             v = landed
         return _Landing(v, None, pulls)
 
-    def _split(self, joined: Any) -> list[Array]:
-        ends = np.cumsum([image.size for image in self.images])
-        return [
-            joined[end - image.size : end].reshape(image.shape)
-            for image, end in zip(self.images, ends, strict=True)
-        ]
+    def _duals(self, landing: _Landing) -> list[Array]:
+        return [] if landing.memory is None else self._split(landing.memory)
 
 
-def _of_first(linear: LinearMap, variables: Blocks) -> Array:
+def _of_first(linear: LinearMap, variables: Variables) -> Array:
     return linear(variables[0])
 
 
@@ -229,7 +226,7 @@ def _prox_by_splitting(regularizer: Regularizer, v: Array, step: Array, tol: Arr
 
 
 def _join(arrays: list[Array]) -> Array:
-    return jnp.concatenate([array.ravel() for array in arrays])
+    return ravel_pytree(arrays)[0]
 
 
 class Composite(Regularizer):

@@ -9,16 +9,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcons.arrays import as_float, is_traced, level
-from jaxcons.regularizers.allotment import penalized
+from jaxcons.arrays import as_float, level
 from jaxcons.regularizers.base import Feature, Lift, Norm, Regularizer, Summand, compiled
-from jaxcons.regularizers.box import Box
-from jaxcons.regularizers.latent import prox_by_parts, saddle_of_parts
-from jaxcons.regularizers.lq import local_prox
+from jaxcons.regularizers.by_parts import prox_by_parts, saddle_of_parts
+from jaxcons.regularizers.local_prox import local_prox
 from jaxcons.regularizers.of_parts import of_parts
 from jaxcons.regularizers.separable import Separable
 from jaxcons.regularizers.splitting import Composite, CompositeNorm, exact_chain
-from jaxcons.regularizers.total_variation import TotalVariation
 from jaxcons.requirements import Requirement, nonnegative
 from jaxcons.roots import sign_change
 from jaxcons.saddle import Saddle
@@ -30,21 +27,8 @@ _BY_COORDINATE = Feature.SIGNS | Feature.ENTRIES
 
 def add(*summands: Summand) -> "Sum":
     """The sum, in the class that declares all that its terms allow."""
-    boxes = [s.term for s in summands if isinstance(s.term, Box)]
-    if len(boxes) > 1:
-        box = functools.reduce(operator.and_, boxes)
-        summands = (*(s for s in summands if not isinstance(s.term, Box)), *box.summands())
-    # Two graphs leave fewer coordinates free than either shows, so they too become one.
-    graphs = [
-        s
-        for s in summands
-        if isinstance(s.term, TotalVariation)
-        and s.term.has_known_edges
-        and (is_traced(s.coefficient) or s.coefficient > 0)
-    ]
-    if len(graphs) > 1:
-        union = TotalVariation.union(graphs)
-        summands = (*(s for s in summands if not any(s is g for g in graphs)), *union.summands())
+    for _, term in summands:
+        summands = term.merged(summands)
     terms = [term for _, term in summands]
     if len(constraints := [type(term).__name__ for term in terms if term.constrained]) > 1:
         raise ValueError(f"{' and '.join(constraints)} each confine θ; a sum can hold only one")
@@ -124,17 +108,21 @@ class Sum(Composite):
         return None if weights is None else jnp.asarray(a, params.dtype) * weights
 
     def free(self, params: Array) -> Array:
-        held = sum(penalized(term, jnp.asarray(a), params) for a, term in self.terms)
+        held = sum(~term.free_at(jnp.asarray(a), params) for a, term in self.terms)
         return self.tied(jnp.asarray(held, params.dtype)) == 0
 
     def tied(self, values: Array) -> Array:
         for a, term in self.terms:
-            values = jnp.where(a > 0, term.tied(values), values)
+            values = term.tied_at(a, values)
         return values
 
     @property
     def constrained(self) -> bool:
         return any(term.constrained for _, term in self.terms)
+
+    @property
+    def on_simplex(self) -> bool:
+        return any(term.on_simplex for _, term in self.terms)
 
     def feasible(self, params: Array) -> Array:
         return functools.reduce(lambda x, s: s.term.feasible(x), self.terms, params)

@@ -3,7 +3,7 @@
 import functools
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from jaxcons.arrays import Numeric, as_float, as_parameter, is_traced
 from jaxcons.pytree import static
-from jaxcons.regularizers.base import Feature, Regularizer
+from jaxcons.regularizers.base import Feature, Regularizer, Summand
 from jaxcons.regularizers.chain import chain_prox
 from jaxcons.regularizers.differences import Differences, Graph, Lines
 from jaxcons.regularizers.l1 import L1
@@ -53,22 +53,18 @@ class TotalVariation(CompositeNorm):
     def _arguments(self) -> dict[str, Any]:
         return {"edges": None if self.graph is None else self.graph.edges, "weights": self.weights}
 
-    @property
-    def has_known_edges(self) -> bool:
-        """Whether edges were given, and are not traced."""
-        return self.graph is not None and not is_traced(self.graph)
-
-    @classmethod
-    def union(cls, summands: list[Any]) -> Self:
-        """A sum of multiples of regularizers with known edges, as one weighted graph."""
-        module = jnp if is_traced(summands) else np
+    def merged(self, summands: tuple[Summand, ...]) -> tuple[Summand, ...]:
+        # Two graphs leave fewer coordinates free than either shows, so they become one.
+        graphs: list[Any] = list(filter(_is_known_graph, summands))
+        if len(graphs) < 2:
+            return summands
         weights = [
             a * (np.ones(len(term.graph.edges)) if term.weights is None else term.weights)
-            for a, term in summands
+            for a, term in graphs
         ]
-        return cls(
-            np.concatenate([t.graph.edges for _, t in summands]), module.concatenate(weights)
-        )
+        edges = np.concatenate([term.graph.edges for _, term in graphs])
+        union = TotalVariation(edges, (jnp if is_traced(weights) else np).concatenate(weights))
+        return (*(s for s in summands if not _is_known_graph(s)), *union.summands())
 
     def requirements(self) -> Iterator[Requirement]:
         if self.weights is not None:
@@ -97,6 +93,14 @@ class TotalVariation(CompositeNorm):
 
     def l1_factor(self, params: Array) -> Array:
         return jnp.asarray(jnp.inf, params.dtype)
+
+
+def _is_known_graph(summand: Summand) -> bool:
+    a, term = summand
+    has_edges = isinstance(term, TotalVariation) and not (
+        term.graph is None or is_traced(term.graph)
+    )
+    return has_edges and (is_traced(a) or bool(a > 0))
 
 
 class _Piece(Regularizer):

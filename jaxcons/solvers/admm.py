@@ -61,7 +61,7 @@ def admm_step(
     natural = stiffness(_Pair(point.params, point.gradient), 1)
     natural = jnp.where(natural > 0, natural, 1)
     pair, memory = through_prox(point.params, -point.gradient, natural, memory, lam + jnp.inf)
-    ignored = partial(problem.ignored, params=point.params, lam=lam)
+    ignored = partial(problem.regularizer.ignored_near, point.params, lam)
     aim, damping = pair.subgradient - ignored(pair.subgradient), natural * metric
     # R's curvature is taken to be the damping, except along the directions that R ignores.
     probe = distinct_values(aim)

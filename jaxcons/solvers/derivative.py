@@ -16,7 +16,7 @@ from jaxcons.losses.autodiff import AutodiffHessian
 from jaxcons.losses.base import Loss, Point
 from jaxcons.minres import Outcome
 from jaxcons.regularizers import Regularizer, Separable
-from jaxcons.saddle import Block, Blocks, Saddle
+from jaxcons.saddle import Block, Saddle, Variables
 from jaxcons.solvers.problem import is_smooth_on_face, step_metric
 from jaxcons.solvers.solution import Solution, Status
 from jaxcons.solvers.working_set import highest, set_sizes, suits_working_set
@@ -152,19 +152,19 @@ class _OnSupport(Linearized):
         moves = self.penalty.face(landed) & ~self.penalty.on_boundary(landed)
         self.active = moves.reshape(len(landed), -1).any(axis=1)
 
-    def q(self, pull: Blocks) -> tuple[Blocks, Outcome]:
+    def q(self, pull: Variables) -> tuple[Variables, Outcome]:
         return self._restricted(Linearized.q, pull)
 
-    def correction(self, vector: Blocks, transposed: bool) -> Blocks:
+    def correction(self, vector: Variables, transposed: bool) -> Variables:
         if self.penalty.constrained:
             # A bound that moves takes along coordinates that are off the support.
             return super().correction(vector, transposed)
         return self._restricted(lambda on, v: (on.correction(v, transposed), ()), vector)[0]
 
-    def _restricted(self, apply: Callable[..., tuple[Blocks, Any]], vector: Blocks) -> Any:
+    def _restricted(self, apply: Callable[..., tuple[Variables, Any]], vector: Variables) -> Any:
         objective, p = self.objective, len(self.active)
 
-        def on_set(size: int) -> tuple[Blocks, Any]:
+        def on_set(size: int) -> tuple[Variables, Any]:
             if size == p:
                 return apply(Linearized(self.saddle, self.hessian, self.at), vector)
             rows = highest(self.active, size)

@@ -16,8 +16,9 @@ from jaxcons.requirements import expect
 from jaxcons.saddle import Block
 from jaxcons.solvers.derivative import Fitted
 from jaxcons.solvers.problem import check_pair
+from jaxcons.solvers.program import pose, solve_each
 from jaxcons.solvers.solution import Solution, is_readable
-from jaxcons.solvers.solve import DEFAULT_MAX_STEPS, pose, solve_each
+from jaxcons.solvers.solve import DEFAULT_MAX_STEPS
 
 _FAULTS = {
     "converged": "the fit did not converge, so its derivative is rough, or zero if it failed",

@@ -9,6 +9,7 @@ Primal minus dual is the same number, but loses it to cancellation. u is near th
 and is shrunk until z is feasible. Each gap here is infinite if a conjugate is unknown.
 """
 
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -28,9 +29,9 @@ def quick_gap(problem: Problem, point: Point, lam: Array, memory: Any) -> Array:
         return jnp.full_like(point.value, jnp.inf)
     dual = problem.duality.quick_dual_point(point)
     z = -dual.gradient - jnp.copysign(dual.rounding, dual.gradient)
-    gap, crude = _gaps(problem, point, lam, memory, dual, z, jnp.abs(point.params))
+    gap = _gap(problem, point, lam, memory, dual, z, jnp.abs(point.params))
     # Along a direction that costs nothing, no supposing can stand in for the rounding's sign.
-    gap = jnp.where(problem.unsettled(lam), crude, gap)
+    gap = jnp.where(problem.unsettled(lam), _crude_gap(problem, point, lam, dual), gap)
     if (weights := problem.regularizer.l1_weights(point.params)) is None:
         return gap
     # Where any z is a dual point, the nearest subgradient needs no shrinking.
@@ -56,33 +57,35 @@ def careful_gap(
     slack = _SLACK * dual.rounding
     z = jnp.clip(subgradient, -dual.gradient - slack, -dual.gradient + slack)
     # On tied coordinates the constraint is that z sums to zero.
-    left = problem.ignored(z, point.params, lam)
+    ignored = partial(problem.regularizer.ignored_near, point.params, lam)
+    left = ignored(z)
     room = jnp.maximum(slack + jnp.sign(left) * (z + dual.gradient), 0)
-    z -= room * jnp.clip(ratio(left, problem.ignored(room, point.params, lam)), -1, 1)
+    z -= room * jnp.clip(ratio(left, ignored(room)), -1, 1)
     # Where the terms of Xθ cancel heavily, those last digits may matter after all.
     reach = jnp.abs(point.params) + jnp.abs(direction)
     harmless = inner(slack, reach) <= machine_eps(z) ** 0.5 * problem.null_deviance
-    return jnp.where(harmless, _gaps(problem, point, lam, memory, dual, z, reach)[0], jnp.inf)
+    return jnp.where(harmless, _gap(problem, point, lam, memory, dual, z, reach), jnp.inf)
 
 
-def _gaps(
+def _gap(
     problem: Problem, point: Point, lam: Array, memory: Any, dual: DualPoint, z: Array, reach: Array
-) -> tuple[Array, Array]:
-    """The gap, and the cruder one from `u = 0`.
-
-    It is the two terms at a z that stands in for `−Xᵀu`, plus the difference times `reach`.
-    """
-    params, regularizer = point.params, problem.regularizer
-    feasible = regularizer.warm_fenchel_young(params, z, lam, memory)
+) -> Array:
+    """The two terms at a z that stands in for `−Xᵀu`, plus the difference times `reach`."""
+    feasible = problem.regularizer.warm_fenchel_young(point.params, z, lam, memory)
     assert problem.duality is not None
     assert feasible is not None
     shrink, penalty_term = feasible
     loss_term = problem.duality.fenchel_young(point, dual, shrink)
     charge = inner(jnp.abs(z + dual.gradient) + dual.rounding, reach)
-    # u = 0 is always feasible, and says only that the deviance and the penalty are not negative.
-    crude = problem.duality.fenchel_young(point, dual, 0.0) + regularizer.times(lam, params)
-    gap = jnp.fmin(loss_term + penalty_term + charge, crude)
-    return _with_rounding(problem, gap), _with_rounding(problem, crude)
+    gap = _with_rounding(problem, loss_term + penalty_term + charge)
+    return jnp.fmin(gap, _crude_gap(problem, point, lam, dual))
+
+
+def _crude_gap(problem: Problem, point: Point, lam: Array, dual: DualPoint) -> Array:
+    """u = 0 is always feasible, and says only that the deviance and R are not negative."""
+    assert problem.duality is not None
+    deviance = problem.duality.fenchel_young(point, dual, 0.0)
+    return _with_rounding(problem, deviance + problem.regularizer.times(lam, point.params))
 
 
 def _with_rounding(problem: Problem, gap: Array) -> Array:

@@ -100,7 +100,7 @@ def minimize(step: Step, problem: Problem, start: Point, memory: Any, request: R
             effort = Effort(reduction, jnp.where(moves, budget, 0))
             proposal, direction, aim = correct(problem, point, lam, memory, accuracy, effort)
             sharper = jnp.fmin(gap, careful_gap(problem, point, lam, memory, direction, aim))
-            return proposal, sharper, _falls_forever(problem, point, direction)
+            return proposal, sharper, _falls_forever(problem, point, lam, direction)
 
         stay = Proposal(point.params, zero, no, memory)
         proposal, gap, on_tail = when(use_newton, try_newton, (stay, gap, no))
@@ -147,7 +147,10 @@ def unstarted(start: Point, memory: Any, valid: Array) -> Progress:
     return Progress(start, memory, unknown, unknown, status, zero, unknown, zero, no, unknown)
 
 
-def _falls_forever(problem: Problem, point: Point, direction: Array) -> Array:
+def _falls_forever(problem: Problem, point: Point, lam: Array, direction: Array) -> Array:
+    if not problem.loss.exact_hessian:
+        # Such steps are not Newton's, so try going on the way that θ has come.
+        direction = problem.regularizer.ignored_near(point.params, lam, point.params)
     if problem.regularizer.constrained:
         # Keep only what a constraint would let go on for ever.
         far = 1 / machine_eps(direction)

@@ -49,7 +49,7 @@ def newton_step(
     regularizer, params = problem.regularizer, point.params
     assert isinstance(regularizer, Separable)
     hessian, diagonal = problem.loss.hessian(point), problem.diagonal(point)
-    face = problem.free(lam) | regularizer.face(params)
+    face = regularizer.free_at(lam, params) | regularizer.face(params)
     face &= (diagonal > 0) & ~regularizer.on_boundary(params)
     slope, bend = jax.linearize(jax.grad(regularizer), params)
     stiffness = lam * regularizer.curvature(params)

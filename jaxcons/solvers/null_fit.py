@@ -8,7 +8,7 @@ from jaxcons.arrays import is_traced, varying_like
 from jaxcons.losses.base import Domain, Loss
 from jaxcons.regularizers import Regularizer
 from jaxcons.requirements import satisfied
-from jaxcons.solvers.problem import Problem, check_pair, on_domain
+from jaxcons.solvers.problem import check_pair, on_domain
 from jaxcons.solvers.solution import Solution
 from jaxcons.solvers.solve import reported, solve
 
@@ -62,7 +62,7 @@ def _on_edges(regularizer: Regularizer, loss: Loss) -> Regularizer:
 def _level(loss: Loss, regularizer: Regularizer, params: Array) -> Array:
     """The least λ that holds the fit at θ, which is zero but for what R ignores."""
     start, pull = regularizer.feasible(_origin(loss)), loss.pull(params)
-    pull -= Problem.build(loss, regularizer).ignored(pull, params, jnp.ones(()))
+    pull -= regularizer.ignored_near(params, jnp.ones(()), pull)
     if not regularizer.constrained:
         level = regularizer.zero_level(pull)
     else:

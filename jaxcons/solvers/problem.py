@@ -56,26 +56,10 @@ class Problem(Node):
         """The prox of `λR`."""
         return lambda v, step, *rest: self.regularizer.warm_prox(v, lam * step, *rest)
 
-    def free(self, lam: Array) -> Array:
-        """A mask of the coordinates that `λR` ignores, alone or `tied`, within its constraint."""
-        ignored = self.regularizer.free(self.null.params)
-        return jnp.broadcast_to(lam == 0, self.null.params.shape) | (
-            False if ignored is None else ignored
-        )
-
     def unsettled(self, lam: Array) -> Array:
         """Whether some coordinate is free, and only a careful gap can certify it."""
         settled = False if self.duality is None else self.duality.settled()
-        return jnp.any(self.free(lam) & ~jnp.asarray(settled))
-
-    def tied(self, values: Array, lam: Array) -> Array:
-        """`values`, averaged over each set of coordinates of which `λR` sees only differences."""
-        return jnp.where(lam > 0, self.regularizer.tied(values), values)
-
-    def ignored(self, direction: Array, params: Array, lam: Array) -> Array:
-        """The part of a direction along which `λR` is constant near θ, both ways."""
-        held = self.tied(self.regularizer.on_boundary(params).astype(params.dtype), lam)
-        return jnp.where(self.free(lam) & (held == 0), self.tied(direction, lam), 0)
+        return jnp.any(self.regularizer.free_at(lam, self.null.params) & ~jnp.asarray(settled))
 
     def residual(self, point: Point, lam: Array, memory: Any) -> Array:
         """The length of one proximal gradient step, free of the units of X and of y."""
@@ -121,7 +105,7 @@ def on_domain(regularizer: Regularizer, domain: Domain, shape: tuple[int, ...]) 
     """R as it applies to the θ of a loss, with any constraint that the loss puts on θ."""
     if Domain.SYMMETRIC in domain:
         return on_symmetric(regularizer, Domain.FREE_DIAGONAL in domain)
-    if Domain.SIMPLEX in domain and not any(isinstance(t, KL) for _, t in regularizer.summands()):
+    if Domain.SIMPLEX in domain and not regularizer.on_simplex:
         if regularizer.constrained:
             raise ValueError("θ is a distribution, and cannot take a further constraint")
         return regularizer + 0 * KL(np.full(shape, 1 / np.prod(shape)))

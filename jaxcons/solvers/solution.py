@@ -1,7 +1,6 @@
 """What a solver returns."""
 
 import enum
-import warnings
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import jax
@@ -15,8 +14,6 @@ from jaxcons.regularizers import Regularizer
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_RERUNS = 25
 
 
 class ConvergenceWarning(UserWarning):
@@ -106,23 +103,9 @@ class Solution(Node):
         >>> path.plot(names=["dose", "age"]).get_xscale()
         'log'
         """
-        from jaxcons import plot
-        from jaxcons.plot.graphs import is_symmetric
+        from jaxcons.solvers.figures import draw_fit
 
-        lam, params = np.asarray(self.lam), np.asarray(self.params)
-        names = next(iter(self.names), None) if names is None else names
-        if lam.ndim > 1 or (lam.size > 1 and np.ptp(lam) == 0):
-            raise ValueError("plot takes one fit or one path, and not a batch of them")
-        if lam.ndim:
-            return plot.path(lam, params, names, ax=ax)
-        if params.ndim < 2:
-            return plot.coefficients(params.ravel(), names=names, ax=ax)
-        if params.ndim == 2 and is_symmetric(params):
-            return plot.graph(params, names, ax=ax)
-        lengths = np.linalg.norm(params.reshape(len(params), -1), axis=1)
-        ax = plot.coefficients(lengths, names=names, ax=ax)
-        ax.set_xlabel("length of a row")
-        return ax
+        return draw_fit(self, names, ax)
 
     def plot_convergence(
         self,
@@ -143,25 +126,9 @@ class Solution(Node):
         >>> jc.solve(loss, reg.L1(), 0.5).plot_convergence(loss, reg.L1()).get_ylabel()
         'duality gap'
         """
-        from jaxcons import plot
-        from jaxcons.solvers.solve import solve  # Which imports this module.
+        from jaxcons.solvers.figures import draw_convergence
 
-        if self.lam.ndim:
-            raise ValueError("plot_convergence takes one fit, and not a path or a batch")
-
-        def run(**budget: Any) -> Solution:
-            return solve(loss, regularizer, self.lam, **(solve_options | budget))
-
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            last = run()
-            budgets = np.unique(np.linspace(0, int(last.steps), _RERUNS).round())[:-1]
-            runs = [*(run(max_steps=budget) for budget in budgets), last]
-        steps, gaps, residuals = np.array([(r.steps, r.gap, r.residual) for r in runs], float).T
-        has_gap = np.isfinite(gaps).any()
-        ax = plot.convergence(steps, gaps if has_gap else residuals, label=label, ax=ax)
-        if not has_gap:
-            ax.set_ylabel("residual")
-        return ax
+        return draw_convergence(self, loss, regularizer, solve_options, label, ax)
 
     def _meaning(self, status: np.ndarray) -> str:
         return _MEANINGS[Status(int(status))].format(dtype=self.params.dtype)

@@ -47,7 +47,7 @@ def working_set_step(
     """
     regularizer, hessian, p = problem.regularizer, problem.hessian(point), len(point.params)
     assert isinstance(regularizer, Separable)
-    active = regularizer.face(point.params) | problem.free(lam)
+    active = regularizer.face(point.params) | regularizer.free_at(lam, point.params)
     urgency = jnp.where(active, 0, ratio(regularizer.block_levels(-point.gradient), lam))
     urgency = urgency.reshape(p, -1).max(axis=1)
     active = active.reshape(p, -1).any(axis=1)

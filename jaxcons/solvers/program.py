@@ -1,0 +1,201 @@
+"""The compiled program: pose the problem, choose its method, walk the path, attach derivatives."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, cast
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcons.arrays import varying_like
+from jaxcons.control import select, when
+from jaxcons.losses.base import Loss, Point
+from jaxcons.regularizers import Regularizer
+from jaxcons.regularizers.base import Lift
+from jaxcons.requirements import finite, nonnegative, satisfied
+from jaxcons.solvers.block_coordinate import block_coordinate_step, suits_block_coordinate
+from jaxcons.solvers.derivative import Ending, differentiable, has_derivative
+from jaxcons.solvers.douglas_rachford import Multiplier, douglas_rachford
+from jaxcons.solvers.lifting import Lifted, Total
+from jaxcons.solvers.local_minima import best_of_attempts, descend_majorants
+from jaxcons.solvers.loop import Method, Request, Step, minimize
+from jaxcons.solvers.majorize import majorize_minimize
+from jaxcons.solvers.problem import Problem, on_domain
+from jaxcons.solvers.proximal_gradient import proximal_gradient_step
+from jaxcons.solvers.refinement import refine
+from jaxcons.solvers.solution import Solution, Status
+from jaxcons.solvers.working_set import batched_step, suits_working_set, working_set_step
+from jaxcons.tangents import pinned, sparse_jvp
+
+#: In order of preference: each step, whether it suits a problem, and what it needs, in words.
+_STEPS: dict[str, tuple[Step, Callable[[Problem], bool], str]] = {
+    "working_set": (
+        working_set_step,
+        lambda problem: suits_working_set(problem.loss, problem.regularizer),
+        "a loss with columns and a Separable regularizer",
+    ),
+    "block_coordinate": (block_coordinate_step, suits_block_coordinate, "GaussianGraphical and L1"),
+    "proximal_gradient": (proximal_gradient_step, lambda problem: True, "nothing"),
+    "batched": (batched_step, lambda problem: True, "nothing"),
+}
+_DEFAULT_TOL = {"float32": 1e-4, "float64": 1e-10}
+_DEFAULT_SUPPORT_TOL = {"float32": 1e-5, "float64": 1e-10}
+_DEFAULT_TOL_WITH_KINKS = 1e-7  # There the gap may fall only like 1 / steps.
+
+
+def pose(
+    loss: Loss, regularizer: Regularizer, init: Array | None
+) -> tuple[Loss, Regularizer, Array | None, Callable[[Array], Array]]:
+    """The problem in the variables that it is solved in, and the map from those to θ."""
+    if init is not None and init.shape != loss.params_shape:
+        raise ValueError(f"init must have shape {loss.params_shape}, not {init.shape}")
+    regularizer = on_domain(regularizer, loss.domain, loss.params_shape)
+    if not (loss.smooth and loss.convex) or (lift := regularizer.lifted()) is None:
+        return loss, regularizer, init, lambda params: params
+    fixed = lax.stop_gradient(regularizer)
+    if init is not None:
+        init = cast(Lift, fixed.lifted()).parts_of(init.astype(loss.start().dtype))
+
+    def total(parts: Array) -> Array:
+        # The parts meet any constraint, and only their sum's rounding is to be mended.
+        params = lift.copies.transpose(parts)
+        return pinned(fixed.feasible(lax.stop_gradient(params)), params)
+
+    return Lifted(loss, Total(lift.copies)), lift.on_parts, init, total
+
+
+@partial(jax.jit, static_argnums=0)
+def solve_compiled(
+    solver: str, loss: Loss, regularizer: Regularizer, lams: Array, *settings: Array | None
+) -> Solution:
+    """`solve` or `solve_path`, for input that has been checked."""
+    tol, max_steps, init, support_tol = lax.stop_gradient(settings)
+    loss, regularizer, init, total = pose(loss, regularizer, init)
+    solution = _solutions(solver, loss, regularizer, lams, tol, max_steps, init, support_tol)
+    params = (jax.vmap(total) if lams.ndim else total)(solution.params)
+    return solution._replace(params=params, lam=lams.astype(params.dtype))
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _solutions(solver: str, *inputs: Any) -> Solution:
+    return solve_each(solver, *inputs)[0]
+
+
+@partial(_solutions.defjvp, symbolic_zeros=True)
+def _implicit_derivative(solver: str, primals: Any, tangents: Any) -> tuple[Solution, Solution]:
+    solutions, endings = solve_each(solver, *lax.stop_gradient(primals), for_derivative=True)
+
+    def moving(inputs: tuple[Loss, Regularizer, Array]) -> Solution:
+        loss, regularizer, lams = inputs
+        each = lams.astype(solutions.lam.dtype), solutions, endings
+        one = partial(differentiable, loss, regularizer)
+        # Pinned last, the result is also batched along the axes that the plain one would be.
+        return pinned(solutions, lax.map(lambda fit: one(*fit), each) if lams.ndim else one(*each))
+
+    return sparse_jvp(moving, primals[:3], tangents[:3], where=has_derivative(solutions).any())
+
+
+def solve_each(
+    solver: str,
+    loss: Loss,
+    regularizer: Regularizer,
+    lams: Array,
+    tol: Array | None,
+    max_steps: Array,
+    init: Array | None,
+    support_tol: Array | None = None,
+    *,
+    for_derivative: bool = False,
+    local: bool = False,
+) -> tuple[Solution, Any]:
+    """Solve a posed problem for one λ, or for a vector of them in turn.
+
+    For a derivative, each solution comes with its `Ending`. `local` is that of `Request`.
+    """
+    origin = loss.start()
+    problem = Problem.build(loss, regularizer.convex_model(origin, origin, 0.0))
+    null, dtype, method = problem.null, origin.dtype, _choose_method(problem, regularizer, solver)
+    lams = lams.astype(dtype)
+    default_tol = max(_DEFAULT_TOL[dtype.name], 0 if loss.smooth else _DEFAULT_TOL_WITH_KINKS)
+    tight = _DEFAULT_SUPPORT_TOL[dtype.name]
+    loose = tol is not None or support_tol is not None or default_tol > tight
+    support_tol = jnp.asarray(tight if support_tol is None else support_tol, dtype)
+    tol = jnp.asarray(default_tol if tol is None else tol, dtype)
+    max_steps = jnp.minimum(max_steps, 2**30).astype(jnp.int32)
+    sound = satisfied(
+        [
+            *loss.requirements(),
+            *regularizer.requirements(),
+            nonnegative("tol", tol),
+            nonnegative("max_steps", max_steps),
+            finite("init", null.params if init is None else init),
+            *(finite("loss", x) for x in (null.value, null.gradient, problem.null_diagonal)),
+        ]
+    )
+
+    def solve_one(start: tuple[Point, Any], lam: Array) -> tuple[tuple[Point, Any], Any]:
+        valid = sound & nonnegative("lam", lam).holds
+        hopeless = _lacks_minimum(loss, regularizer, valid & (lam == 0))
+        request = Request(lam, tol, jnp.where(hopeless, 0, max_steps), valid, local)
+        if for_derivative and loose:
+            end, last = refine(method, problem, *start, request, support_tol)
+        else:
+            end = last = method(problem, *start, request)
+        end = end._replace(status=jnp.where(hopeless, Status.NO_MINIMUM.value, end.status))
+        params, intercept = (jnp.where(valid, x, jnp.nan) for x in end.point[:2])
+        value = loss.value_at(end.point) + regularizer.times(lam, end.point.params)
+        solution = Solution(
+            params, intercept, lam, value, end.gap, end.residual, end.status, end.steps
+        )
+        ending = None
+        if for_derivative:
+            ending = Ending(last.point, last.memory, problem.diagonal(last.point))
+        # A local minimum must not depend on the rest of the path.
+        following = (end.point, end.memory) if regularizer.convex and loss.convex else start
+        return following, (solution, ending)
+
+    first = loss.evaluate(regularizer.feasible(origin)) if regularizer.constrained else null
+    if init is not None:
+        given = loss.evaluate(regularizer.feasible(init.astype(dtype)))
+        # A start that is worse than none may sit where the loss is flat or overflows.
+        costs = [at.value + regularizer.times(lams.max(), at.params) for at in (given, first)]
+        first = select((costs[0] <= costs[1]) | (max_steps == 0), given, first)
+    sound &= jnp.isfinite(first.value)
+    memory = problem.regularizer.blank_memory(origin)
+    start = first, memory if loss.smooth else Multiplier.blank(origin, memory)
+    if lams.ndim == 0:
+        return solve_one(start, lams)[1]
+    order = jnp.argsort(-lams)
+    path = lax.scan(solve_one, varying_like(start, sound & (lams > 0)), lams[order])[1]
+    return jax.tree.map(lambda field: field[jnp.argsort(order)], path)
+
+
+def _lacks_minimum(loss: Loss, regularizer: Regularizer, unpenalized: Array) -> Array | bool:
+    if regularizer.constrained or jax.eval_shape(loss.lacks_minimum) is None:
+        return False
+    return when(unpenalized, lambda: jnp.asarray(loss.lacks_minimum()), jnp.array(False))
+
+
+def _choose_step(problem: Problem, solver: str) -> Step:
+    if solver == "auto":
+        return next(step for step, suits, _ in _STEPS.values() if suits(problem))
+    if solver not in _STEPS:
+        raise ValueError(f"solver must be one of {['auto', *_STEPS]}, not {solver!r}")
+    step, suits, needs = _STEPS[solver]
+    if not suits(problem):
+        raise ValueError(f"the {solver} solver needs {needs}")
+    return step
+
+
+def _choose_method(problem: Problem, regularizer: Regularizer, solver: str) -> Method:
+    """The loop, inside one wrapper for each way in which the problem is not smooth and convex."""
+    loss = problem.loss
+    method: Method = partial(minimize, _choose_step(problem, solver))
+    if not loss.smooth:
+        method = partial(douglas_rachford, method)
+    if loss.majorant(problem.null.params) is not None:
+        method = partial(descend_majorants, method)
+    if not regularizer.convex:
+        method = partial(majorize_minimize, regularizer, method)
+    return partial(best_of_attempts, regularizer, method) if loss.attempts else method
