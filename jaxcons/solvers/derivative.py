@@ -139,7 +139,9 @@ class Fitted(Objective):
             curved = diagonal + self.lam * cast(Separable, penalty).curvature(point.params)
             diagonal = jnp.where(diagonal > 0, jnp.sqrt(diagonal) * jnp.sqrt(curved), curved)
         typical = ratio(diagonal.sum(), jnp.sum(diagonal > 0, dtype=diagonal.dtype), 1)
-        return 1 / step_metric(penalty, jnp.where(diagonal > 0, diagonal, typical))
+        metric = step_metric(penalty, jnp.where(diagonal > 0, diagonal, typical))
+        # λ times the step must not overflow.
+        return 1 / jnp.maximum(metric, self.lam / jnp.finfo(metric.dtype).max ** 0.9)
 
 
 class _OnSupport(Linearized):

@@ -198,3 +198,18 @@ def test_minres_gives_the_pseudo_inverse(dtype, error):
         expected = np.linalg.pinv(matrix, 1e-10) @ target
         assert_allclose(found, expected, atol=error * np.abs(expected).max())
         assert outcome.singular == (nullity > 0)
+
+
+@pytest.mark.slow
+def test_the_objective_rises_from_no_penalty_at_the_rate_of_the_regularizer():
+    loss, squared = losses.GLM(np.eye(2), [1.0, 2.0]), reg.OfNorm(reg.L1(), reg.Polynomial(2))
+    slope = jax.grad(lambda lam: jc.solve(loss, squared, lam).objective)(0.0)
+    assert slope == pytest.approx((1 + 2) ** 2 + 1 / 4)
+
+
+@pytest.mark.slow
+def test_a_threshold_beyond_float32_leaves_the_derivative_finite():
+    X = np.random.default_rng(0).standard_normal((12, 3)) * [1e-7, 1e7, 1e7]
+    loss = losses.GaussianGraphical(X.astype(np.float32))
+    lam = 2 * jc.lambda_max(loss, reg.L1())
+    assert jax.grad(lambda lam: jc.solve(loss, reg.L1(), lam).params[0, 1])(lam) == 0

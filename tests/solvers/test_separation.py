@@ -61,3 +61,17 @@ def test_heavy_tails_are_not_taken_for_separation(dtype):
         X = np.exp(4 * rng.standard_normal((200, 1)))
         model = Model(X, 1.0 * (X[:, 0] - 1 + rng.logistic(size=200) > 0), "bernoulli")
         assert jc.solve(model.loss(dtype), reg.L1(), 0).status == jc.Status.OPTIMAL
+
+
+@pytest.mark.parametrize(
+    ("labels", "lam", "status"),
+    [
+        ([0, 0, 1, 1], 0, "NO_MINIMUM"),
+        ([0, 0, 1, 1], 1e-6, "STATIONARY"),
+        ([0, 1, 1, 0], 0, "STATIONARY"),
+    ],
+)
+def test_a_gaussian_posterior_runs_off_only_if_unpenalized_and_separable(labels, lam, status):
+    loss = jc.losses.GaussianPosterior([[-2.0, 1], [-1, 1], [1, 1], [2, 1]], labels)
+    with warnings.catch_warnings(action="ignore", category=jc.ConvergenceWarning):
+        assert jc.solve(loss, reg.GaussianKL(), lam).status == jc.Status[status]

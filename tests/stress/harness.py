@@ -132,9 +132,13 @@ def check(setting, record_property):
             faults.append(f"{seed}: a gradient is not finite; {traced!r}")
         if not plain.converged and jc.ConvergenceWarning not in [w.category for w in caught]:
             faults.append(f"{seed}: no warning for {plain!r}")
+        endless = plain.status == jc.Status.NO_MINIMUM
+        if endless and not setting.regularizer.free_at(lam, plain.params).any():
+            faults.append(f"{seed}: a coercive penalty is said to leave no minimum; {plain!r}")
         outcomes[jc.Status(int(plain.status)).name] += 1
         # Some settings, such as separable classes with a free group, seldom have a minimum.
-        at_infimum = COUNT > 0 and 0 <= values["plain"] <= 1e-3 * unit
+        infimum = best if endless and independent < np.inf else 0
+        at_infimum = COUNT > 0 and abs(values["plain"] - infimum) <= 1e-3 * unit
         outcomes["solved"] += bool(plain.converged or at_infimum)
         outcomes["checked by cvxpy"] += bool(independent <= best + 1e-6 * unit)
 
