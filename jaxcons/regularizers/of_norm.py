@@ -13,6 +13,7 @@ from jaxcons.regularizers.norm_functions import NormFunction, Own
 from jaxcons.requirements import Requirement, enforce, expect
 from jaxcons.roots import bracket, implicit_root
 from jaxcons.saddle import Saddle
+from jaxcons.tangents import gated
 
 
 class OfNorm(Regularizer):
@@ -43,7 +44,12 @@ class OfNorm(Regularizer):
         self.norm.check_shape(shape)
 
     def __call__(self, params: ArrayLike) -> Array:
-        return self.r(self.norm(params))
+        return self.r(self._size(params))
+
+    def _size(self, params: ArrayLike) -> Array:
+        # An overflow is harmless at λ = 0, but zero times its slope would be NaN.
+        size = self.norm(params)
+        return gated(self.r.slope(lax.stop_gradient(size)) < jnp.inf, size)
 
     @compiled
     def prox(self, v: ArrayLike, step: ArrayLike) -> Array:
@@ -52,7 +58,7 @@ class OfNorm(Regularizer):
         step, eps = jnp.asarray(step, v.dtype), machine_eps(v)
 
         def equation(mu: Array) -> Array:
-            size = self.norm(self.norm.prox(v, mu))
+            size = self._size(self.norm.prox(v, mu))
             # On a kink of r, what fixes μ is that the norm stays where r's two pieces meet.
             below, above = (size + side * eps**0.5 * lax.stop_gradient(size) for side in (-1, 1))
             on_kink = self.r.slope(below) < (1 - eps**0.25) * self.r.slope(above)

@@ -213,3 +213,16 @@ def test_a_threshold_beyond_float32_leaves_the_derivative_finite():
     loss = losses.GaussianGraphical(X.astype(np.float32))
     lam = 2 * jc.lambda_max(loss, reg.L1())
     assert jax.grad(lambda lam: jc.solve(loss, reg.L1(), lam).params[0, 1])(lam) == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", [jax.jacfwd, jax.jacrev])
+def test_a_penalty_that_overflows_leaves_an_unpenalized_fit_its_derivatives(mode):
+    def fitted(y):
+        fit = jc.solve(losses.GLM(np.eye(2), y), reg.OfNorm(reg.L2(), reg.Exponential()), 0.0)
+        return fit.params, fit.objective
+
+    y = np.array([1e4, 1.0])
+    of_params, of_objective = mode(fitted)(y)
+    np.testing.assert_allclose(of_params, np.eye(2), atol=1e-8)
+    np.testing.assert_allclose(of_objective, -y / 2)

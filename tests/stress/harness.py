@@ -72,7 +72,7 @@ def independent_objective(draw, lam):
     """The objective at cvxpy's fit; infinite if cvxpy gives up."""
     try:
         return np.nan_to_num(draw.objective(lam, *draw.minimize(lam)), nan=np.inf, posinf=np.inf)
-    except (cp.SolverError, TypeError, ValueError):
+    except (cp.SolverError, AttributeError, TypeError, ValueError):  # Or it leaves None.
         return np.inf
 
 
