@@ -166,6 +166,11 @@ def ratio(numerator: Array, denominator: Array, at_zero: float = 0.0) -> Array:
     return jnp.where(zero, at_zero, numerator / jnp.where(zero, 1, denominator))
 
 
+def symmetrized[Matrix: Numeric](matrix: Matrix) -> Matrix:
+    """The mean of a matrix and its transpose."""
+    return (matrix + matrix.T) / 2  # type: ignore[return-value]
+
+
 def shares(weights: Array) -> Array:
     """The weights, scaled to sum to 1."""
     return weights / weights.sum()

@@ -20,6 +20,7 @@ from jaxcons.arrays import (
     matmul,
     root,
     shares,
+    symmetrized,
 )
 from jaxcons.hessians import Hessian
 from jaxcons.losses.base import Domain, Duality, DualPoint, Loss, Point, Samples
@@ -111,7 +112,7 @@ class GaussianGraphical(Loss):
 
     def _hold(self, S: Numeric, dtype: np.dtype, n: int, penalize: bool, centered: bool) -> None:
         self._assign(
-            covariance=jnp.asarray((S + S.T) / 2, dtype),
+            covariance=jnp.asarray(symmetrized(S), dtype),
             rows=None,
             stretch=jnp.ones((), dtype),
             n=n,
@@ -142,7 +143,7 @@ class GaussianGraphical(Loss):
     def evaluate(self, params: Array) -> Point:
         factor = lax.linalg.cholesky(params, symmetrize_input=False)
         half = solve_triangular(factor, jnp.eye(len(params), dtype=params.dtype), lower=True)
-        fitted = _symmetric(matmul(half.T, half))
+        fitted = symmetrized(matmul(half.T, half))
         # In the null model's units each variable adds nothing to the value.
         log_det = jnp.log(jnp.diagonal(factor) ** 2 * self._variances()).sum()
         value = inner(self.covariance, params) - len(params) - log_det
@@ -192,7 +193,7 @@ class GaussianGraphical(Loss):
     def subset(self, mask: Array, size: int) -> Self:
         assert self.rows is not None
         covariance = matmul(self.rows.T * shares(mask), self.rows)
-        return self._replace(covariance=_symmetric(covariance), rows=None, n=size)
+        return self._replace(covariance=symmetrized(covariance), rows=None, n=size)
 
     @property
     def freedom(self) -> int:
@@ -263,7 +264,7 @@ class _Sandwich(Hessian, Node):
     def __matmul__(self, direction: Array) -> Array:
         units = self.spread * self.spread[:, None]
         scaled = (units * direction).astype(self.correlation.dtype)
-        return units * _symmetric(matmul(self.correlation, matmul(scaled, self.correlation)))
+        return units * symmetrized(matmul(self.correlation, matmul(scaled, self.correlation)))
 
     def diagonal(self) -> Array:
         return (self.spread * self.spread[:, None]) ** 2
@@ -296,7 +297,7 @@ class _Duality(Duality, Node):
         if direction is not None:
             u += self.loss.hessian(point) @ direction
         # Inverting Θ rounds like a change in its last digits.
-        rounding = machine_eps(u) * _symmetric(
+        rounding = machine_eps(u) * symmetrized(
             root(matmul(size**2, matmul(point.params**2, size**2))) + size
         )
         return DualPoint(u, u, rounding, jnp.zeros_like(point.value))
@@ -335,7 +336,3 @@ def _least_eigenvalue(matrix: Array) -> Array:
 
 def _log_det(factor: Array) -> Array:
     return 2 * jnp.log(jnp.diagonal(factor)).sum()
-
-
-def _symmetric(matrix: Array) -> Array:
-    return (matrix + matrix.T) / 2

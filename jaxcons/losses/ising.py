@@ -8,7 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcons.arrays import Numeric, as_matrix, column_names, float_dtype, machine_eps, matmul, ratio
+from jaxcons.arrays import (
+    Numeric,
+    as_matrix,
+    column_names,
+    float_dtype,
+    machine_eps,
+    matmul,
+    ratio,
+    symmetrized,
+)
 from jaxcons.families import Bernoulli, Poisson
 from jaxcons.losses.base import Domain, Loss, Point, Samples
 from jaxcons.losses.composed import Arrangement, Composed
@@ -223,7 +232,7 @@ class _UpperTriangle(Arrangement):
     size: int = static()
 
     def __call__(self, params: Array) -> Array:
-        return ((params + params.T) / 2)[np.triu_indices(self.size)]
+        return (symmetrized(params))[np.triu_indices(self.size)]
 
     def transpose(self, values: Array) -> Array:
         upper = (
@@ -231,16 +240,16 @@ class _UpperTriangle(Arrangement):
             .at[np.triu_indices(self.size)]
             .set(values)
         )
-        return (upper + upper.T) / 2
+        return symmetrized(upper)
 
 
 class _FieldsBelow(Arrangement):
     """The couplings with a zero diagonal, and under them a row of the fields."""
 
     def __call__(self, params: Array) -> Array:
-        couplings = jnp.where(jnp.eye(len(params), dtype=bool), 0, (params + params.T) / 2)
+        couplings = jnp.where(jnp.eye(len(params), dtype=bool), 0, symmetrized(params))
         return jnp.concatenate([couplings, jnp.diagonal(params)[None]])
 
     def transpose(self, values: Array) -> Array:
         couplings, fields = values[:-1], values[-1]
-        return jnp.where(jnp.eye(len(fields), dtype=bool), fields, (couplings + couplings.T) / 2)
+        return jnp.where(jnp.eye(len(fields), dtype=bool), fields, symmetrized(couplings))

@@ -111,6 +111,10 @@ class Regularizer(Node, ABC):
         """The w with `R(θ) = Σⱼ wⱼ |θⱼ|`, if R is of that form."""
         return None
 
+    def mirrored(self) -> "Regularizer":
+        """One that equals R on symmetric matrices, and if it can treats θᵢⱼ and θⱼᵢ alike."""
+        return self
+
     # Directions that cost nothing, and points that are ruled out.
 
     def free(self, params: Array) -> Array | None:

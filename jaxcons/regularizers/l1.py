@@ -7,7 +7,16 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcons.arrays import Numeric, as_float, as_parameter, level, magnitude, root, soft_threshold
+from jaxcons.arrays import (
+    Numeric,
+    as_float,
+    as_parameter,
+    level,
+    magnitude,
+    root,
+    soft_threshold,
+    symmetrized,
+)
 from jaxcons.regularizers.base import Feature, Norm
 from jaxcons.regularizers.separable import Separable
 from jaxcons.requirements import Requirement, enforce, nonnegative
@@ -58,6 +67,15 @@ class L1(Norm, Separable):
 
     def free(self, params: Array) -> Array | None:
         return None if self.weights is None else self.l1_weights(params) == 0
+
+    def mirrored(self) -> Self:
+        weights = self.weights
+        if weights is None or weights.shape != weights.T.shape:
+            return self
+        # A negative weight stays, for the solver to flag.
+        return self._replace(
+            weights=jnp.where(weights < 0, weights, symmetrized(jnp.asarray(weights)))
+        )
 
     def restrict(self, indices: Array) -> Self:
         if self.weights is None or self.weights.ndim == 0:

@@ -92,6 +92,9 @@ class OfNorm(Regularizer):
     def keeps(self) -> Feature:
         return self.norm.keeps
 
+    def mirrored(self) -> Regularizer:
+        return self._replace(norm=self.norm.mirrored())
+
     def free(self, params: Array) -> Array | None:
         return self.norm.free(params)
 

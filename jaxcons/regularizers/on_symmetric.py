@@ -13,7 +13,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxcons.accelerated import Curvature, Effort, accelerate
-from jaxcons.arrays import as_float, inner, level, machine_eps, ratio, varying_like
+from jaxcons.arrays import as_float, inner, level, machine_eps, ratio, symmetrized, varying_like
 from jaxcons.control import when
 from jaxcons.pytree import static
 from jaxcons.regularizers.base import Regularizer, compiled
@@ -39,6 +39,7 @@ class _Memory(NamedTuple):
 
 def on_symmetric(term: Regularizer, free_diagonal: bool) -> "OnSymmetric":
     """R on symmetric matrices, in the class that declares all that it allows."""
+    term = term.mirrored()
     if isinstance(term, Separable):
         return SeparableOnSymmetric(term, free_diagonal)
     return OnSymmetric(term, free_diagonal)
@@ -92,7 +93,7 @@ class OnSymmetric(Regularizer):
         return self.term.constrained
 
     def feasible(self, params: Array) -> Array:
-        params = (params + params.T) / 2
+        params = symmetrized(params)
         inside = self.term.feasible(self.term.feasible(params).T)
         return jnp.where(self._hidden(params), params, inside)
 
@@ -161,7 +162,7 @@ class OnSymmetric(Regularizer):
 
         def params(x: Variables) -> Array:
             matrix = of_term.params(x)
-            return jnp.where(hidden, x[count], (matrix + matrix.T) / 2)
+            return jnp.where(hidden, x[count], symmetrized(matrix))
 
         diagonal = Block.free(jnp.diagonal(jnp.broadcast_to(step, like.shape)))
         saddle = Saddle([*of_term.blocks, diagonal], locate, params, of_term.coupling)
@@ -208,7 +209,7 @@ class OnSymmetric(Regularizer):
     def _pull(self, z: Array, multipliers: Array) -> Array:
         """`z + u`, with u mended so that nothing pulls along a direction that R ignores."""
         hidden = self._hidden(z)
-        pull = jnp.where(hidden, 0, (z + z.T) / 2) + multipliers
+        pull = jnp.where(hidden, 0, symmetrized(z)) + multipliers
         if (free := self.term.free(z)) is None or self.term.constrained:
             return pull
         alone = free & self.term.untied(z)
@@ -220,7 +221,7 @@ class OnSymmetric(Regularizer):
 
     def _seen(self, params: Array) -> Array:
         blank = self.term.feasible(jnp.zeros_like(params))
-        return jnp.where(self._hidden(params), blank, (params + params.T) / 2)
+        return jnp.where(self._hidden(params), blank, symmetrized(params))
 
     def _hidden(self, like: Array) -> Array:
         return jnp.eye(len(like), dtype=bool) & self.free_diagonal
@@ -245,7 +246,7 @@ class SeparableOnSymmetric(OnSymmetric, Separable):
 
     def curvature(self, params: Array) -> Array:
         curvature = self.term.curvature(self._seen(params))
-        return jnp.where(self._hidden(params), 0, (curvature + curvature.T) / 2)
+        return jnp.where(self._hidden(params), 0, symmetrized(curvature))
 
     def face(self, params: Array) -> Array:
         face = self.term.face(self._seen(params))

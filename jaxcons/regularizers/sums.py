@@ -107,6 +107,9 @@ class Sum(Composite):
         weights = None if others else term.l1_weights(params)
         return None if weights is None else jnp.asarray(a, params.dtype) * weights
 
+    def mirrored(self) -> Self:
+        return self._replace(terms=tuple(Summand(a, term.mirrored()) for a, term in self.terms))
+
     def free(self, params: Array) -> Array:
         held = sum(~term.free_at(jnp.asarray(a), params) for a, term in self.terms)
         return self.tied(jnp.asarray(held, params.dtype)) == 0

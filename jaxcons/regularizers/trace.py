@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcons.arrays import as_float, inner, machine_eps, magnitude, matmul, ratio, root
+from jaxcons.arrays import as_float, inner, machine_eps, magnitude, matmul, ratio, root, symmetrized
 from jaxcons.control import across_lanes
 from jaxcons.regularizers import partial_svd
 from jaxcons.regularizers.base import Norm
@@ -128,7 +128,7 @@ def _shrink_derivative(
     skew = ratio(shrunk[:, None] + shrunk, values[:, None] + values) + (values[0] == 0) * kept
     across, share = matmul(change, right.T), jnp.diagonal(skew)
     core = matmul(left.T, across)
-    within = symmetric * (core + core.T) / 2 + skew * (core - core.T) / 2
+    within = symmetric * symmetrized(core) + skew * (core - core.T) / 2
     within -= core * share + step_change * jnp.diag(kept).astype(step.dtype)
     return _shrink(matrix, step), matmul(matmul(left, within) + across * share, right)
 

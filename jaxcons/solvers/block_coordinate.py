@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcons.accelerated import Effort, Proposal
-from jaxcons.arrays import inner, machine_eps, matmul, ratio, root, varying_like
+from jaxcons.arrays import inner, machine_eps, matmul, ratio, root, symmetrized, varying_like
 from jaxcons.control import across_lanes, select, when
 from jaxcons.losses import GaussianGraphical
 from jaxcons.losses.base import Point
@@ -126,7 +126,7 @@ def _sweep(
         slopes, steps = solve(W, target, jnp.where(itself, jnp.inf, bound), start)
         move = jnp.clip(matmul(slopes, W), target - bound, target + bound) - W[rows]
         new = jnp.clip(W[rows] + overshoot * move, target - bound, target + bound)
-        new = new.at[:, rows].set((new[:, rows] + new[:, rows].T) / 2)
+        new = new.at[:, rows].set(symmetrized(new[:, rows]))
         return _State(
             W.at[rows].set(new).at[:, rows].set(new.T),
             state.slopes.at[rows].set(slopes),

@@ -117,3 +117,14 @@ def changed(array, index, value):
 def test_bad_input_names_its_cause(build, message):
     with pytest.raises(ValueError, match=re.escape(message)):
         build()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loss", [losses.GaussianGraphical, losses.Ising])
+def test_weights_on_one_triangle_give_the_exact_zeros_of_weights_on_both(loss):
+    rng = np.random.default_rng(0)
+    spins = np.sign(rng.normal(size=(12, 6)) + rng.normal(size=(12, 1))).astype(np.float32)
+    upper = np.triu(rng.uniform(0.5, 2, (6, 6)))
+    one, both = (jc.solve(loss(spins), reg.L1(w), 0.1) for w in (upper, (upper + upper.T) / 2))
+    assert 6 < np.count_nonzero(both.params) < 36
+    np.testing.assert_array_equal(one.params == 0, both.params == 0)
