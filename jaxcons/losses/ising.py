@@ -232,7 +232,7 @@ class _UpperTriangle(Arrangement):
     size: int = static()
 
     def __call__(self, params: Array) -> Array:
-        return (symmetrized(params))[np.triu_indices(self.size)]
+        return symmetrized(params)[np.triu_indices(self.size)]
 
     def transpose(self, values: Array) -> Array:
         upper = (
