@@ -21,7 +21,7 @@ from jaxcons.requirements import as_count, expect
 from jaxcons.solvers import Solution, lambda_max, solve
 from jaxcons.theory import Certificate, certify, fit
 from jaxcons.tuning import CrossValidation, cross_validate, tune_alpha
-from jaxcons.tuning.path import lambda_range
+from jaxcons.tuning.grid import lambda_range
 
 _FULL_SPAN = 1e-4  # Of a grid of λ.
 

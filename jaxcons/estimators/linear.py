@@ -20,7 +20,7 @@ from jaxcons.losses import GLM, Nonparametric
 from jaxcons.losses.glm import as_offset
 from jaxcons.regularizers import L1
 from jaxcons.solvers import solve_path
-from jaxcons.tuning.path import lambda_range
+from jaxcons.tuning.grid import lambda_range
 
 #: A fit to this few entries takes far less time than compiling it, so similar n share a program.
 _SMALL, _ROWS_AT_ONCE = 2**15, 64

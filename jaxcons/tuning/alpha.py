@@ -21,8 +21,8 @@ from jaxcons.solvers.solve import solve
 from jaxcons.theory import rate
 from jaxcons.tuning.descent import Descent, Point, Trial, sign_steps
 from jaxcons.tuning.folds import Folds
+from jaxcons.tuning.grid import lambda_range
 from jaxcons.tuning.held_out import HeldOutLoss
-from jaxcons.tuning.path import lambda_range
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -5,10 +5,7 @@ steps use only the gradient's signs, a step onto a flat or an invalid point is t
 the result is the best point that was tried.
 """
 
-import dataclasses
 import functools
-import warnings
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -17,20 +14,15 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from jaxcons.arrays import as_parameter, as_scalar
-from jaxcons.losses.custom import as_pytree
+from jaxcons.arrays import as_scalar
 from jaxcons.progress import progress_bar
-from jaxcons.requirements import Requirement, as_count, enforce, nonnegative, positive
-from jaxcons.solvers import ConvergenceWarning, Solution
-from jaxcons.solvers.solve import solve
+from jaxcons.requirements import as_count, enforce, nonnegative
 from jaxcons.tuning.held_out import HeldOutLoss
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from optax import GradientTransformation
 
 _GROWTH, _LONGEST_STEP = 1.2, 1.5
-_WAY_DOWN, _TRIES_DOWN = np.log(3), 12
 
 
 class Trial(NamedTuple):
@@ -39,104 +31,6 @@ class Trial(NamedTuple):
     params: Any
     value: float
     gradient: Any  #: In the logarithms of the hyperparameters; 0 on a coarse path.
-
-
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Tuned:
-    """What `tune` returns."""
-
-    params: Any  #: The best of those tried, in the pytree that was given.
-    value: float
-    history: list[Trial]
-    at_bound: Any  #: For each hyperparameter, whether it rests on a bound.
-    converged: bool  #: Whether the steps died down, and did not run out or find nothing but flat.
-    solution: Solution | None  #: For a `HeldOutLoss`, the fit to all of the data.
-
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the criterion at each evaluation, and the best so far."""
-        from jaxcons.plot import descent_curve
-
-        return descent_curve(np.array([trial.value for trial in self.history]), ax)
-
-    def __repr__(self) -> str:
-        with np.printoptions(precision=4, threshold=8):
-            params = jax.tree.map(lambda x: float(f"{x:.4g}") if x.ndim == 0 else x, self.params)
-            ending = "" if self.converged else ", not converged"
-            return f"Tuned({params}, value {self.value:.6g}, {len(self.history)} trials{ending})"
-
-
-def tune(
-    objective: HeldOutLoss | Callable[..., Array],
-    params: Any,
-    optimizer: "GradientTransformation | None" = None,
-    *,
-    args: tuple[Any, ...] = (),
-    bounds: tuple[Any, Any] = (0, np.inf),
-    steps: int = 50,
-    tol: float = 0.05,
-    progress: bool | None = None,
-) -> Tuned:
-    """Minimize `objective(params, *args)` over a pytree of positive hyperparameters.
-
-    Args:
-        objective: a `HeldOutLoss`, whose fits then start from the last ones; or a JAX function.
-        params: where to start: numbers and arrays, all positive.
-        optimizer: from optax, for the logarithms. By default each moves against the sign of its
-            gradient, by a step that halves when the sign turns.
-        args: data for a function. Passing it here compiles faster than closing over it.
-        bounds: `(lower, upper)`, each a number, or a pytree like `params`.
-        steps: the most evaluations.
-        tol: stop once no logarithm moves by more than this.
-        progress: whether to show a bar; by default, in a terminal or a notebook.
-
-    >>> tuned = jc.tune(lambda p: (p["a"] - 3) ** 2 + p["b"] + 1 / p["b"], {"a": 1.0, "b": 9.0})
-    >>> print(f"{tuned.params['a']:.0f} {tuned.params['b']:.0f}")
-    3 1
-    """
-    params = jax.tree.map(lambda leaf: as_parameter(leaf, "params"), params)
-    if not jax.tree.leaves(params):
-        raise ValueError(f"params must hold at least one number, not {params!r}")
-    flat, unravel = ravel_pytree(params)
-    start = np.asarray(flat, float)
-    low, high = (_like(bound, params) for bound in bounds)
-    enforce(positive("params", start), nonnegative("the lower bounds", low))
-    enforce(Requirement("params", "lie within the bounds", start, (low <= flat) & (flat <= high)))
-    steps = as_count(steps, "steps", 1)
-    criterion: Any = objective
-    if isinstance(objective, HeldOutLoss):
-        if args:
-            raise ValueError("args is for a function; a HeldOutLoss holds its own data")
-        objective.penalty_at(params)  # Outside the trace, an invalid start names its cause.
-    else:
-        criterion = _Plain(as_pytree(objective, "objective"), args)
-
-    with np.errstate(divide="ignore"), Descent(criterion, params, steps, progress) as descent:
-        limits = np.log(low), np.log(high)
-        first = descent.evaluate(np.log(start))
-        if not np.isfinite(first.value):
-            descent.explain_failure(first)
-        # Above λmax the fit is zero and nothing has a slope, so look lower.
-        for _ in range(min(_TRIES_DOWN, steps - 1)):
-            if first.slope.any() or not (first.place > limits[0]).any():
-                break
-            first = descent.evaluate(np.maximum(first.place - _WAY_DOWN, limits[0]), first)
-        converged = descent.run(first, optimizer or sign_steps(0.7), limits, tol, steps)
-
-    best = descent.best
-    if not any(point.slope.any() for point in descent.points):
-        converged = False
-        message = "the objective is flat wherever it was tried, so tuning is stuck; start elsewhere"
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    found, solution = descent.trial(best).params, None
-    if isinstance(objective, HeldOutLoss):
-        regularizer, lam = objective.penalty_at(found)
-        objective.folds.report(np.asarray(best.state.status), regularizer)
-        solution = solve(objective.folds.loss, regularizer, lam, init=best.state.params[0])
-    at_bound = unravel(
-        jnp.asarray((best.place <= limits[0]) | (best.place >= limits[1]), flat.dtype)
-    )
-    at_bound = jax.tree.map(lambda x: np.asarray(x) > 0, at_bound)
-    return Tuned(found, best.value, descent.history(), at_bound, converged, solution)
 
 
 class Point(NamedTuple):
@@ -256,19 +150,6 @@ def sign_steps(first: float) -> "GradientTransformation":
     return GradientTransformation(begin, update)
 
 
-class _Plain(NamedTuple):
-    """A function of the user's, with the methods of a `HeldOutLoss`."""
-
-    function: Callable[..., Array]
-    args: tuple[Any, ...]
-
-    def cold(self) -> None:
-        return None
-
-    def warm(self, params: Any, start: None, for_slope: Any) -> tuple[Array, None]:
-        return self.function(params, *self.args), None
-
-
 @jax.jit
 def _value_and_slope(
     objective: Any, place: Array, like: Any, start: Any, for_slope: Array
@@ -296,12 +177,3 @@ def _update(optimizer: "GradientTransformation", slope: Array, memory: Any, plac
 def _reaches(place: np.ndarray, target: np.ndarray, limits: tuple[Any, Any]) -> bool:
     """Whether a step lands on a bound that it was not on."""
     return any(np.any((target == limit) & (place != limit)) for limit in limits)
-
-
-def _like(bound: Any, params: Any) -> np.ndarray:
-    """A bound for each entry of the flat hyperparameters."""
-    leaves = jax.tree.leaves(jax.tree.broadcast(bound, params))
-    pairs = zip(leaves, jax.tree.leaves(params), strict=True)
-    return np.concatenate([np.broadcast_to(x, leaf.shape).ravel() for x, leaf in pairs]).astype(
-        float
-    )

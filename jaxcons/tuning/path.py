@@ -9,16 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcons.arrays import as_parameter, inner
 from jaxcons.losses import Loss
-from jaxcons.losses.base import Domain
 from jaxcons.progress import progress_bar
 from jaxcons.regularizers import Regularizer
-from jaxcons.requirements import as_count, enforce, nonnegative
-from jaxcons.solvers import Solution, lambda_max
+from jaxcons.solvers import Solution
 from jaxcons.solvers.problem import check_pair
 from jaxcons.solvers.solve import solve, solve_path
 from jaxcons.tuning.folds import Folds
+from jaxcons.tuning.grid import as_grid
 from jaxcons.tuning.held_out import fold_options
 
 if TYPE_CHECKING:
@@ -26,7 +24,6 @@ if TYPE_CHECKING:
 
 _LAMS_AT_ONCE = 10
 _RULES = ("min", "1se")
-_WIDE_SPAN, _TALL_SPAN, _SPAN_WITH_NO_END = 1e-2, 1e-4, 1e-7
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -93,7 +90,7 @@ def cross_validate(
     if rule not in _RULES:
         raise ValueError(f"rule must be one of {list(_RULES)}, not {rule!r}")
     options, split = fold_options(solve_options), Folds.of(loss, folds, validation, groups, seed)
-    lams = _grid(loss, regularizer, lams)
+    lams = as_grid(loss, regularizer, lams)
 
     # Equal chunks share one program, and leave room for the bar between them.
     size = -(-len(lams) // -(-len(lams) // _LAMS_AT_ONCE))
@@ -122,41 +119,6 @@ def cross_validate(
     lam = lam_min if rule == "min" else lam_1se
     solution = solve(loss, regularizer, lam)
     return CrossValidation(lams, losses, mean, error, lam_min, lam_1se, lam, solution)
-
-
-def lambda_range(loss: Loss, regularizer: Regularizer) -> tuple[float, float]:
-    """A λ so large that the fit is all but the null model, and one so small as to be of no use."""
-    if Domain.SIMPLEX not in loss.domain and (top := float(lambda_max(loss, regularizer))) < np.inf:
-        samples = jax.eval_shape(loss.residuals, loss.start())
-        tall = samples is not None and len(samples) * samples.shape[1] > loss.start().size
-        top = top or 1.0  # The fit is zero at every λ.
-        return top, top * (_TALL_SPAN if tall else _WIDE_SPAN)
-    top = float(_overwhelming(loss, regularizer))
-    return top, top * _SPAN_WITH_NO_END
-
-
-def _grid(loss: Loss, regularizer: Regularizer, lams: Any) -> np.ndarray:
-    if isinstance(lams, int | np.integer):
-        return np.geomspace(*lambda_range(loss, regularizer), as_count(lams, "lams", 2))
-    lams = np.asarray(as_parameter(lams, "lams"), float)
-    if lams.ndim != 1 or lams.size == 0:
-        raise ValueError(f"lams must be a count or a non-empty vector, not of shape {lams.shape}")
-    enforce(nonnegative("lams", lams))
-    return np.sort(lams)[::-1]
-
-
-@jax.jit
-def _overwhelming(loss: Loss, regularizer: Regularizer) -> Array:
-    """For a penalty such as ridge, which has no λmax: even a short step costs too much."""
-    null = loss.null_point()
-    curvature = jnp.sum(loss.hessian(null).diagonal() * jnp.ones_like(null.params))
-    rough = jnp.maximum(jnp.abs(null.gradient).max(), curvature)
-    if Domain.SIMPLEX in loss.domain:
-        return 10 * rough
-    step = -null.gradient / curvature
-    # The λ at which the two slopes cancel follows the units of y, as the gradient alone does not.
-    even = -inner(null.gradient, step) / jax.jvp(regularizer, (step,), (step,))[1]
-    return 10 * jnp.where((even > 0) & (even < jnp.inf), 2 * even, rough)
 
 
 @jax.jit

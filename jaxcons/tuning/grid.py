@@ -1,0 +1,53 @@
+"""The values of λ that are worth trying."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcons.arrays import as_parameter, inner
+from jaxcons.losses import Loss
+from jaxcons.losses.base import Domain
+from jaxcons.regularizers import Regularizer
+from jaxcons.requirements import as_count, enforce, nonnegative
+from jaxcons.solvers import lambda_max
+
+_WIDE_SPAN, _TALL_SPAN, _SPAN_WITH_NO_END = 1e-2, 1e-4, 1e-7
+
+
+def lambda_range(loss: Loss, regularizer: Regularizer) -> tuple[float, float]:
+    """A λ so large that the fit is all but the null model, and one so small as to be of no use."""
+    if Domain.SIMPLEX not in loss.domain and (top := float(lambda_max(loss, regularizer))) < np.inf:
+        samples = jax.eval_shape(loss.residuals, loss.start())
+        tall = samples is not None and len(samples) * samples.shape[1] > loss.start().size
+        top = top or 1.0  # The fit is zero at every λ.
+        return top, top * (_TALL_SPAN if tall else _WIDE_SPAN)
+    top = float(_overwhelming(loss, regularizer))
+    return top, top * _SPAN_WITH_NO_END
+
+
+def as_grid(loss: Loss, regularizer: Regularizer, lams: Any) -> np.ndarray:
+    """The values that are given, or so many over `lambda_range`, with the largest first."""
+    if isinstance(lams, int | np.integer):
+        return np.geomspace(*lambda_range(loss, regularizer), as_count(lams, "lams", 2))
+    lams = np.asarray(as_parameter(lams, "lams"), float)
+    if lams.ndim != 1 or lams.size == 0:
+        raise ValueError(f"lams must be a count or a non-empty vector, not of shape {lams.shape}")
+    enforce(nonnegative("lams", lams))
+    return np.sort(lams)[::-1]
+
+
+@jax.jit
+def _overwhelming(loss: Loss, regularizer: Regularizer) -> Array:
+    """For a penalty such as ridge, which has no λmax: even a short step costs too much."""
+    null = loss.null_point()
+    curvature = jnp.sum(loss.hessian(null).diagonal() * jnp.ones_like(null.params))
+    rough = jnp.maximum(jnp.abs(null.gradient).max(), curvature)
+    if Domain.SIMPLEX in loss.domain:
+        return 10 * rough
+    step = -null.gradient / curvature
+    # The λ at which the two slopes cancel follows the units of y, as the gradient alone does not.
+    even = -inner(null.gradient, step) / jax.jvp(regularizer, (step,), (step,))[1]
+    return 10 * jnp.where((even > 0) & (even < jnp.inf), 2 * even, rough)
