@@ -13,7 +13,9 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
+from jaxcons.families import Family, Gaussian
 from jaxcons.losses import Loss
+from jaxcons.noise import Noise
 from jaxcons.pytree import Node
 from jaxcons.regularizers import Regularizer
 from jaxcons.regularizers.by_name import on_columns
@@ -26,8 +28,21 @@ from jaxcons.tuning.grid import lambda_range
 _FULL_SPAN = 1e-4  # Of a grid of λ.
 
 
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class Estimator(BaseEstimator):
-    """The base of the estimators. A subclass builds a loss, and reads its results off `_solve`."""
+    """The base of the estimators. A subclass builds a loss, and reads its results off `_solve`.
+
+    Each is a dataclass, whose constructor only stores its arguments, as scikit-learn asks.
+    """
+
+    standardize: bool = True
+    cv: Any = 5
+    lams: Any = 50
+    rule: str = "min"
+    tol: float | None = None
+    max_steps: int | None = None
+    random_state: Any = 0
+    progress: bool | None = None
 
     #: What `lam` may be, beside a number.
     _rules: ClassVar[tuple[str, ...]] = ("cv", "gradient", "theory")
@@ -128,16 +143,21 @@ class Estimator(BaseEstimator):
         return (usual, _FULL_SPAN) if usual > 2 * _FULL_SPAN else (usual,)
 
 
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class Certified(Estimator):
     """An estimator that certifies its fit when it is first asked to."""
 
-    _claim: "Claim"
+    delta: float = 0.05
+    noise: Noise | None = None
 
     @property
     def certificate_(self) -> Certificate:
         """Intervals for the true parameters, their signs, and a bound on the excess loss."""
         check_is_fitted(self)
         return self._claim.certificate
+
+    def _for_rate(self) -> dict[str, Any]:
+        return {"delta": self.delta, "noise": self.noise}
 
     def __dir__(self) -> list[str]:
         # A notebook reads all that `dir` lists in order to draw an estimator.
@@ -160,6 +180,13 @@ class Claim:
         with jax.enable_x64(True):
             loss = self.loss()._replace(names=self.names)
             return certify(loss, self.regularizer, jax.device_put(self.solution), **self.options)
+
+
+def as_family(family: Any) -> Family:
+    """The family that was given, or the Gaussian."""
+    family = Gaussian() if family is None else family
+    expect(family, Family, "family", "families.Poisson()")
+    return family
 
 
 def in_units(regularizer: Regularizer, factors: Any) -> Regularizer:

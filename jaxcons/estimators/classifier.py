@@ -9,12 +9,10 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, check_consistent_length, column_or_1d
 
-from jaxcons.bases import Basis
 from jaxcons.estimators.linear import LinearModel
 from jaxcons.families import Bernoulli, Multinomial
 from jaxcons.losses import Loss
 from jaxcons.memory import require_room
-from jaxcons.noise import Noise
 from jaxcons.regularizers import Regularizer
 from jaxcons.theory.pilots import quiet_solve
 from jaxcons.tuning import CrossValidation
@@ -22,6 +20,7 @@ from jaxcons.tuning import CrossValidation
 _SEPARATED, _FINE_TOL = 0.01, 1e-13
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class Classifier(ClassifierMixin, LinearModel):
     """Minimizes `−Σᵢ wᵢ log P(yᵢ | xᵢ) / Σᵢ wᵢ + λ R(θ)`, for labels of any kind.
 
@@ -41,42 +40,8 @@ class Classifier(ClassifierMixin, LinearModel):
     [[1.7783]] ['yes']
     """
 
-    def __init__(
-        self,
-        regularizer: Regularizer | None = None,
-        lam: float | str = "cv",
-        *,
-        intercept: bool = True,
-        standardize: bool = True,
-        basis: str | Basis | None = None,
-        q: Any = None,
-        cv: Any = 5,
-        lams: Any = 50,
-        rule: str = "min",
-        refit: bool = False,
-        delta: float = 0.05,
-        noise: Noise | None = None,
-        tol: float | None = None,
-        max_steps: int | None = None,
-        random_state: Any = 0,
-        progress: bool | None = None,
-    ) -> None:
-        self.regularizer = regularizer
-        self.lam = lam
-        self.intercept = intercept
-        self.standardize = standardize
-        self.basis = basis
-        self.q = q
-        self.cv = cv
-        self.lams = lams
-        self.rule = rule
-        self.refit = refit
-        self.delta = delta
-        self.noise = noise
-        self.tol = tol
-        self.max_steps = max_steps
-        self.random_state = random_state
-        self.progress = progress
+    regularizer: Regularizer | None = None
+    lam: float | str = "cv"
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, groups: Any = None
@@ -94,7 +59,8 @@ class Classifier(ClassifierMixin, LinearModel):
         else:
             shape = len(y), len(self.classes_)
             require_room("a score per class", shape, float, "is y a regression's target?", copies=4)
-            one_hot, names = np.eye(len(self.classes_))[codes], tuple(map(str, self.classes_))
+            one_hot = (codes[:, None] == np.arange(len(self.classes_))).astype(float)
+            names = tuple(map(str, self.classes_))
             self._fit(X, one_hot, Multinomial(), names, weights, offset, groups)
         self.intercept_ = np.atleast_1d(self.intercept_)
         return self

@@ -1,5 +1,6 @@
 """Clustering that chooses the number of clusters."""
 
+import dataclasses
 from typing import Any, Self
 
 import jax
@@ -7,17 +8,17 @@ import numpy as np
 from sklearn.base import ClusterMixin
 from sklearn.preprocessing import StandardScaler
 
-from jaxcons.estimators.base import Estimator
+from jaxcons.estimators.base import Estimator, as_family
 from jaxcons.estimators.mixture import Mixture
 from jaxcons.estimators.validation import validated
-from jaxcons.families import Family, Gaussian
+from jaxcons.families import Family
 from jaxcons.losses import Clustering
 from jaxcons.regularizers import Group, Regularizer
-from jaxcons.requirements import expect
 
 _labels, _partition = jax.jit(Clustering.labels), jax.jit(Mixture.partition)
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class Clusterer(ClusterMixin, Estimator):
     """Minimizes the mean of `minⱼ cost(θⱼ, x)`, plus `λ R(θ)`, over a row θⱼ per cluster.
 
@@ -52,43 +53,19 @@ class Clusterer(ClusterMixin, Estimator):
 
     _rules = ("cv",)
 
-    def __init__(
-        self,
-        regularizer: Regularizer | None = None,
-        family: Family | None = None,
-        lam: float | str = "cv",
-        *,
-        max_clusters: int = 8,
-        standardize: bool = True,
-        starts: int = 8,
-        cv: Any = 5,
-        lams: Any = 20,
-        rule: str = "min",
-        tol: float | None = None,
-        max_steps: int | None = None,
-        random_state: Any = 0,
-        progress: bool | None = None,
-    ) -> None:
-        self.regularizer = regularizer
-        self.family = family
-        self.lam = lam
-        self.max_clusters = max_clusters
-        self.standardize = standardize
-        self.starts = starts
-        self.cv = cv
-        self.lams = lams
-        self.rule = rule
-        self.tol = tol
-        self.max_steps = max_steps
-        self.random_state = random_state
-        self.progress = progress
+    regularizer: Regularizer | None = None
+    family: Family | None = None
+    lam: float | str = "cv"
+    _: dataclasses.KW_ONLY
+    max_clusters: int = 8
+    starts: int = 8
+    lams: Any = 20
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Cluster the rows of X. y is ignored."""
         self._forget()
         X = validated(self, X, reset=True)
-        self._family = family = Gaussian() if self.family is None else self.family
-        expect(family, Family, "family", "families.Poisson()")
+        self._family = family = as_family(self.family)
         gaussian = family.concordance == 0
         self._scaler = StandardScaler(with_mean=gaussian, with_std=gaussian and self.standardize)
         scaled = self._scaler.set_output(transform="default").fit_transform(X)

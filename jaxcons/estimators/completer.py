@@ -1,5 +1,6 @@
 """Matrix completion."""
 
+import dataclasses
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -10,17 +11,18 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 
 from jaxcons.arrays import matmul
-from jaxcons.estimators.base import Estimator, in_units
+from jaxcons.estimators.base import Estimator, as_family, in_units
 from jaxcons.estimators.validation import column, validated
-from jaxcons.families import Family, Gaussian
+from jaxcons.families import Family
 from jaxcons.losses import ExponentialPCA
 from jaxcons.regularizers import Regularizer, Trace
-from jaxcons.requirements import Requirement, enforce, expect
+from jaxcons.requirements import Requirement, enforce
 
 _RANK_TOLERANCE, _STEP_TOLERANCE, _MAX_NEWTON_STEPS = 1e-8, 1e-8, 100
 _FAINT = 1e-10  # A ridge that only settles the offset of a row with no data.
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class MatrixCompleter(OneToOneFeatureMixin, TransformerMixin, Estimator):
     """Minimizes the mean of `cost(θᵢⱼ + bᵢⱼ, Xᵢⱼ)` over the observed entries, plus `λ R(θ)`.
 
@@ -48,41 +50,18 @@ class MatrixCompleter(OneToOneFeatureMixin, TransformerMixin, Estimator):
 
     _rules = ("cv", "gradient")
 
-    def __init__(
-        self,
-        regularizer: Regularizer | None = None,
-        family: Family | None = None,
-        lam: float | str = "cv",
-        *,
-        intercept: bool | str = "columns",
-        standardize: bool = True,
-        cv: Any = 5,
-        lams: Any = 10,
-        rule: str = "min",
-        tol: float | None = None,
-        max_steps: int | None = None,
-        random_state: Any = 0,
-        progress: bool | None = None,
-    ) -> None:
-        self.regularizer = regularizer
-        self.family = family
-        self.lam = lam
-        self.intercept = intercept
-        self.standardize = standardize
-        self.cv = cv
-        self.lams = lams
-        self.rule = rule
-        self.tol = tol
-        self.max_steps = max_steps
-        self.random_state = random_state
-        self.progress = progress
+    regularizer: Regularizer | None = None
+    family: Family | None = None
+    lam: float | str = "cv"
+    _: dataclasses.KW_ONLY
+    intercept: bool | str = "columns"
+    lams: Any = 10
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the entries of X that are not NaN. y is ignored."""
         self._forget()
         X = validated(self, X, reset=True, ensure_min_samples=2)
-        family = Gaussian() if self.family is None else self.family
-        expect(family, Family, "family", "families.Poisson()")
+        family = as_family(self.family)
         if (empty := np.flatnonzero(np.isnan(X).all(axis=0))).size:
             raise ValueError(f"{column(self, int(empty[0]))} has no observed entry")
         center, spread = np.zeros(X.shape[1]), np.ones(X.shape[1])

@@ -1,5 +1,6 @@
 """Sparse inverse covariance."""
 
+import dataclasses
 from functools import partial
 from typing import Any, Self
 
@@ -11,11 +12,11 @@ from sklearn.covariance import log_likelihood
 from jaxcons.estimators.base import Certified, Claim, in_units
 from jaxcons.estimators.validation import column, validated
 from jaxcons.losses import GaussianGraphical
-from jaxcons.noise import Noise
 from jaxcons.regularizers import L1, Regularizer
 from jaxcons.theory import Certificate
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class GraphicalModel(Certified):
     """Minimizes `tr(SΘ) − log det Θ + λ R(Θ)` over precision matrices, whose diagonal is free.
 
@@ -43,36 +44,11 @@ class GraphicalModel(Certified):
     0.5
     """
 
-    def __init__(
-        self,
-        regularizer: Regularizer | None = None,
-        lam: float | str = "cv",
-        *,
-        standardize: bool = True,
-        ranks: bool = False,
-        cv: Any = 5,
-        lams: Any = 10,
-        rule: str = "min",
-        delta: float = 0.05,
-        noise: Noise | None = None,
-        tol: float | None = None,
-        max_steps: int | None = None,
-        random_state: Any = 0,
-        progress: bool | None = None,
-    ) -> None:
-        self.regularizer = regularizer
-        self.lam = lam
-        self.standardize = standardize
-        self.ranks = ranks
-        self.cv = cv
-        self.lams = lams
-        self.rule = rule
-        self.delta = delta
-        self.noise = noise
-        self.tol = tol
-        self.max_steps = max_steps
-        self.random_state = random_state
-        self.progress = progress
+    regularizer: Regularizer | None = None
+    lam: float | str = "cv"
+    _: dataclasses.KW_ONLY
+    ranks: bool = False
+    lams: Any = 10
 
     def fit(self, X: Any, y: Any = None, *, groups: Any = None) -> Self:
         """Fit the samples X, `(n, d)`. `groups` keeps samples in one fold, and y is ignored."""
@@ -83,7 +59,7 @@ class GraphicalModel(Certified):
                 f"{column(self, int(constant[0]))} is constant, so it has no precision"
             )
         self._sorted = np.sort(X, axis=0) if self.ranks else None
-        X, for_rate = self._scores(X), {name: getattr(self, name) for name in ("delta", "noise")}
+        X, for_rate = self._scores(X), self._for_rate()
 
         with jax.enable_x64(True):
             loss, penalty = GaussianGraphical(X), self._penalty(L1())

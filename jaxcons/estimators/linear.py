@@ -57,8 +57,14 @@ class _Model:
         return dataclasses.replace(self, X=X, y=y, weights=weights, offset=offset), groups
 
 
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class LinearModel(Certified):
     """`η = X coef_ᵀ + intercept_ + offset`, fitted by a family's loss."""
+
+    intercept: bool = True
+    basis: str | Basis | None = None
+    q: Any = None
+    refit: bool = False
 
     def path(self, lams: Any = 50) -> tuple[np.ndarray, np.ndarray]:
         """The values of λ, and the `coef_` at each of them, along a leading axis.
@@ -122,7 +128,7 @@ class LinearModel(Certified):
             loss, penalty = model.loss(), self._penalty(L1())
             self._factors = np.asarray(loss.coefficients(np.ones(loss.params_shape)))
             regularizer = in_units(penalty, self._factors)
-            for_rate = {"delta": self.delta, "noise": self.noise}
+            for_rate = self._for_rate()
             solution = self._solve(loss, regularizer, folds, groups, refit=self.refit, **for_rate)
             params = np.asarray(solution.params) * self._factors
             self.intercept_ = np.array(solution.intercept)

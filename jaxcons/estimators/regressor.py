@@ -1,5 +1,6 @@
 """Regularized regression, for any family."""
 
+import dataclasses
 from typing import Any, Self
 
 import numpy as np
@@ -8,14 +9,13 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_array
 
 from jaxcons.arrays import column_names
-from jaxcons.bases import Basis
+from jaxcons.estimators.base import as_family
 from jaxcons.estimators.linear import LinearModel
-from jaxcons.families import Family, Gaussian
-from jaxcons.noise import Noise
+from jaxcons.families import Family
 from jaxcons.regularizers import Regularizer
-from jaxcons.requirements import expect
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class Regressor(RegressorMixin, LinearModel):
     """Minimizes `Σᵢ wᵢ cost(xᵢᵀθ + b + offsetᵢ, yᵢ) / Σᵢ wᵢ + λ R(θ)`.
 
@@ -58,44 +58,9 @@ class Regressor(RegressorMixin, LinearModel):
 
     _rules = (*LinearModel._rules, "sqrt")
 
-    def __init__(
-        self,
-        regularizer: Regularizer | None = None,
-        family: Family | None = None,
-        lam: float | str = "cv",
-        *,
-        intercept: bool = True,
-        standardize: bool = True,
-        basis: str | Basis | None = None,
-        q: Any = None,
-        cv: Any = 5,
-        lams: Any = 50,
-        rule: str = "min",
-        refit: bool = False,
-        delta: float = 0.05,
-        noise: Noise | None = None,
-        tol: float | None = None,
-        max_steps: int | None = None,
-        random_state: Any = 0,
-        progress: bool | None = None,
-    ) -> None:
-        self.regularizer = regularizer
-        self.family = family
-        self.lam = lam
-        self.intercept = intercept
-        self.standardize = standardize
-        self.basis = basis
-        self.q = q
-        self.cv = cv
-        self.lams = lams
-        self.rule = rule
-        self.refit = refit
-        self.delta = delta
-        self.noise = noise
-        self.tol = tol
-        self.max_steps = max_steps
-        self.random_state = random_state
-        self.progress = progress
+    regularizer: Regularizer | None = None
+    family: Family | None = None
+    lam: float | str = "cv"
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, groups: Any = None
@@ -110,8 +75,7 @@ class Regressor(RegressorMixin, LinearModel):
             groups: a label per sample, to keep each group within one fold.
         """
         X, weights = self._start(X, y, sample_weight)
-        family = Gaussian() if self.family is None else self.family
-        expect(family, Family, "family", "families.Poisson()")
+        family = as_family(self.family)
         tasks = column_names(y)
         y = check_array(y, dtype=np.float64, ensure_2d=False, copy=True, input_name="y")
         y = y[:, 0] if y.shape[1:] == (1,) else y
