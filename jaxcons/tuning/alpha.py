@@ -15,7 +15,7 @@ from jaxcons.losses.base import Domain
 from jaxcons.noise import Noise
 from jaxcons.regularizers import Regularizer
 from jaxcons.requirements import NoGuarantee, as_count, enforce, nonnegative, positive
-from jaxcons.solvers import Solution
+from jaxcons.solvers import Solution, Status
 from jaxcons.solvers.problem import check_pair
 from jaxcons.solvers.solve import solve
 from jaxcons.theory import rate
@@ -32,6 +32,7 @@ _STRIDE = np.log(2)  # Of the coarse path.
 _PATIENCE = 2  # Points past the best at which the path ends.
 _NEGLIGIBLE = 1e-3  # A gain of this share of all gains so far counts as none.
 _LOWEST = 1e-2  # How far the path may go below the usual end.
+_MOST_STRIDES_UP = 64
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -85,7 +86,7 @@ def tune_alpha(
     """Minimize the held-out loss of the fits at `λ = α ε` over log α, with each fold's own ε.
 
     It halves λ from `lambda_max` until the loss rises, descends from the best of those points,
-    and returns the best α that it tried.
+    and returns the best α that it tried. If the first is the best, it also doubles λ from there.
 
     Args:
         loss: with all of the data.
@@ -120,14 +121,14 @@ def tune_alpha(
     bottom = max(bottom + float(np.log(_LOWEST)), least)
     top = max(top, bottom)
     with Descent(criterion, np.ones(()), None, progress) as descent:
-        _walk_down(descent, top, bottom)
-        start = descent.evaluate(_vertex(descent.points), descent.best)
-        limits, budget = (bottom, top + 2 * _STRIDE), len(descent.points) + steps
+        path = _coarse_path(descent, top, bottom)
+        start = descent.evaluate(_vertex(path), descent.best)
+        limits, budget = (bottom, path[0].place[0] + 2 * _STRIDE), len(descent.points) + steps
         if optimizer is None:
-            negligible = _NEGLIGIBLE * (descent.points[0].value - descent.best.value)
+            negligible = _NEGLIGIBLE * (path[0].value - descent.best.value)
             descent.run(start, sign_steps(_STRIDE / 4), limits, _STRIDE / 10, budget, negligible)
         else:
-            descent.run(start, optimizer, limits, 1e-3, budget)
+            descent.run(start, optimizer, limits, None, budget)
 
     best = descent.best
     criterion.folds.report(np.asarray(best.state.status), regularizer)
@@ -144,12 +145,29 @@ def _at_alpha(regularizer: Regularizer, eps: Array, alpha: Array) -> tuple[Regul
     return regularizer, alpha * eps
 
 
-def _walk_down(descent: Descent, top: float, bottom: float) -> None:
-    """The coarse path, which keeps the descent out of the flat part and of shallow minima."""
-    first = last = descent.evaluate(np.array([top]), slope=False)
-    if not np.isfinite(first.value):
+def _coarse_path(descent: Descent, top: float, bottom: float) -> list[Point]:
+    """Points by falling α, which keep the descent out of the flat part and of shallow minima."""
+    first = descent.evaluate(np.array([top]), slope=False)
+    if np.any(first.state.status == Status.INVALID_INPUT):
         descent.explain_failure(first)
-    since_gain = 0.0
+    _walk_down(descent, first, bottom)
+    if descent.best is first:
+        _walk_up(descent, first)
+    if descent.best.value == np.inf:
+        descent.explain_failure(first)
+    return sorted(descent.points, key=lambda point: -point.place[0])
+
+
+def _walk_up(descent: Descent, last: Point) -> None:
+    """A fold that holds out an outlier has a far smaller ε, and its fit may overflow there."""
+    for _ in range(_MOST_STRIDES_UP):
+        before, last = last.value, descent.evaluate(last.place + _STRIDE, last, slope=False)
+        if before < np.inf and before - last.value <= _NEGLIGIBLE * abs(before):
+            return
+
+
+def _walk_down(descent: Descent, first: Point, bottom: float) -> None:
+    last, since_gain = first, 0.0
     while last.place[0] > bottom and since_gain < _PATIENCE and last.value < np.inf:
         before, least = last.value, descent.best.value
         last = descent.evaluate(np.maximum(last.place - _STRIDE, bottom), last, slope=False)

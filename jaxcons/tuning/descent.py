@@ -14,15 +14,14 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from jaxcons.arrays import as_scalar
 from jaxcons.progress import progress_bar
-from jaxcons.requirements import as_count, enforce, nonnegative
 from jaxcons.tuning.held_out import HeldOutLoss
 
 if TYPE_CHECKING:
     from optax import GradientTransformation
 
 _GROWTH, _LONGEST_STEP = 1.2, 1.5
+_DIED_DOWN = 0.01  # Of an optimizer's longest step.
 
 
 class Trial(NamedTuple):
@@ -81,20 +80,28 @@ class Descent:
         here: Point,
         optimizer: "GradientTransformation",
         limits: tuple[Any, Any],
-        tol: Any,
+        tol: float | None,
         steps: int,
         negligible: float = 0.0,
     ) -> bool:
-        """Descend, for so many evaluations in all; say whether the steps died down."""
-        steps, tol = as_count(steps, "steps", 1), as_scalar(tol, "tol")
-        enforce(nonnegative("tol", tol))
-        memory, move = _begin(optimizer, here.place), None
+        """Descend, for so many evaluations in all; say whether the steps died down.
+
+        With no `tol`, steps are judged by the longest so far, which suits any learning rate. It
+        takes three short ones in a row, since momentum also makes one as it turns.
+        """
+        memory, move, lengths = _begin(optimizer, here.place), None, list[float]()
         while True:
             if move is None:
-                move, memory = _update(optimizer, here.slope, memory, here.place)
+                move, memory = _update(optimizer, here.slope, memory, here.place, here.value)
             target = np.clip(here.place + np.asarray(move, float), *limits)
             step = target - here.place
-            small = np.abs(step).max() <= tol or abs(step @ here.slope) < negligible
+            lengths.append(np.abs(step).max())
+            small = (
+                max(lengths[-3:]) < _DIED_DOWN * max(lengths) if tol is None else lengths[-1] <= tol
+            )
+            # No step is left to take if each slope presses against a bound, or is flat.
+            small |= np.array_equal(np.clip(here.place - np.sign(here.slope), *limits), here.place)
+            small |= abs(step @ here.slope) < negligible
             if small and not _reaches(here.place, target, limits):
                 return True
             if len(self.points) >= steps:
@@ -110,7 +117,7 @@ class Descent:
             self.objective.folds.report(np.asarray(point.state.status), regularizer)
             raise ValueError(
                 "the held-out loss or its gradient is not finite at the start, as when a fold's "
-                "fit overflows on an outlying row; look for one in X, or use cross_validate"
+                "fit overflows on an outlying row; look for one in X, or start at a larger λ"
             )
         raise ValueError("the objective or its gradient is not finite at the start")
 
@@ -170,8 +177,13 @@ def _begin(optimizer: "GradientTransformation", place: Array) -> Any:
 
 
 @jax.jit(static_argnums=0)
-def _update(optimizer: "GradientTransformation", slope: Array, memory: Any, place: Array) -> Any:
-    return optimizer.update(slope, memory, place)
+def _update(
+    optimizer: "GradientTransformation", slope: Array, memory: Any, place: Array, value: Array
+) -> Any:
+    from optax import with_extra_args_support
+
+    # Polyak's steps and `reduce_on_plateau` ask for the value.
+    return with_extra_args_support(optimizer).update(slope, memory, place, value=value)
 
 
 def _reaches(place: np.ndarray, target: np.ndarray, limits: tuple[Any, Any]) -> bool:

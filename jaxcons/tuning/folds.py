@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any, Self
 
 import jax
@@ -10,7 +11,10 @@ import numpy as np
 from jax import Array
 
 from jaxcons.arrays import is_traced, ratio
+from jaxcons.bases import Expansion
+from jaxcons.families import Family
 from jaxcons.losses import Loss
+from jaxcons.memory import require_room
 from jaxcons.pytree import Node, differ, static
 from jaxcons.regularizers import Regularizer
 from jaxcons.requirements import Requirement, as_count, enforce, expect
@@ -93,6 +97,27 @@ class Folds(Node):
         )
 
 
+def is_count(folds: Any) -> bool:
+    """Whether `folds` only says how many. As in scikit-learn, None stands for five."""
+    return folds is None or isinstance(folds, Integral)
+
+
+def as_splits(folds: Any, X: Any, y: Any, groups: Any) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The rows that each fold of a splitter, or of pairs of indices or masks, fits and tests."""
+    from sklearn.model_selection import check_cv
+
+    splitter, rows = check_cv(folds), np.arange(X.shape[0])
+    shape = splitter.get_n_splits(X, y, groups), len(rows)
+    require_room("a mask per fold", shape, float, "use fewer folds", copies=2)
+    pairs = list(splitter.split(X, y, groups))
+    if not pairs:
+        raise ValueError("folds gave no split; a generator can be used only once")
+    try:
+        return [(rows[np.asarray(train)], rows[np.asarray(test)]) for train, test in pairs]
+    except IndexError as error:
+        raise ValueError(f"each fold must choose among the {len(rows)} samples: {error}") from None
+
+
 def _masks(loss: Loss, folds: Any, groups: Any, seed: int) -> np.ndarray:
     """`(2, folds, samples)`: what each fold fits on, and what it holds out."""
     from sklearn import model_selection as selection
@@ -100,21 +125,19 @@ def _masks(loss: Loss, folds: Any, groups: Any, seed: int) -> np.ndarray:
     weights, classes, of_entries = loss.samples()
     counted = np.flatnonzero(np.asarray(weights) > 0)
     # The indices of a user's splitter count every row, or of a matrix the observed entries.
-    is_count = isinstance(folds, int | np.integer)
-    places = counted if is_count or of_entries else np.arange(len(weights))
+    places = counted if is_count(folds) or of_entries else np.arange(len(weights))
     classes = None if classes is None else np.asarray(classes)[places]
-    if is_count:
+    if is_count(folds):
         kinds = (selection.KFold, selection.StratifiedKFold)
         kinds = kinds if groups is None else (selection.GroupKFold, selection.StratifiedGroupKFold)
         groups = None if groups is None else _per_sample(groups, len(weights), places, of_entries)
-        folds = kinds[classes is not None](int(folds), shuffle=True, random_state=seed)
-    splits = list(selection.check_cv(folds).split(places, classes, groups))
-    if not splits:
-        raise ValueError("folds gave no split; a generator can be used only once")
+        count = 5 if folds is None else folds
+        folds = kinds[classes is not None](count, shuffle=True, random_state=seed)
+    splits = as_splits(folds, places, classes, groups)
     masks = np.zeros((2, len(splits), len(weights)))
     for index, pair in enumerate(splits):
         for side, chosen in enumerate(pair):
-            np.add.at(masks[side, index], places[np.asarray(chosen)], 1)
+            np.add.at(masks[side, index], places[chosen], 1)
     return masks
 
 
@@ -132,8 +155,22 @@ def _check_validation(loss: Loss, validation: Loss) -> None:
             f"validation must have parameters of shape {loss.params_shape}, and an intercept if "
             "and only if the loss has one"
         )
-    for part, advice in (("family", "the same family"), ("expansion", "the same q and domain=")):
-        if hasattr(loss, part) and differ(getattr(loss, part), getattr(validation, part)):
+    for kind, advice in ((Family, "the same family"), (Expansion, "the same q and domain=")):
+        if any(map(differ, _parts(loss, kind), _parts(validation, kind))):
             raise ValueError(f"validation must be built with {advice} as the loss")
     if loss.names and validation.names and len({loss.names[0], validation.names[0], None}) > 2:
         raise ValueError("validation must have the columns of the loss, in the same order")
+    ones = jnp.ones(loss.params_shape)
+    lost = np.argwhere((validation.coefficients(ones) == 0) & (loss.coefficients(ones) != 0))
+    if loss.intercept and lost.size:
+        warnings.warn(
+            f"column {lost[0, 0]} is constant in validation, whose standardize=True has made it 0; "
+            "if it was not, the held-out loss is wrong. Build validation without standardize",
+            stacklevel=4,
+        )
+
+
+def _parts(loss: Loss, kind: type) -> list[Any]:
+    """What the loss holds of this kind, at any depth."""
+    nodes = jax.tree.leaves(loss, is_leaf=lambda node: isinstance(node, kind))
+    return [node for node in nodes if isinstance(node, kind)]

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from jaxcons.arrays import as_parameter
+from jaxcons.arrays import as_parameter, as_scalar
 from jaxcons.losses.custom import as_pytree
 from jaxcons.requirements import Requirement, as_count, enforce, nonnegative, positive
 from jaxcons.solvers import ConvergenceWarning, Solution, solve
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from optax import GradientTransformation
 
+_FIRST_STEP, _TOL = 0.7, 0.05
 _WAY_DOWN, _TRIES_DOWN = np.log(3), 12
 
 
@@ -57,7 +58,7 @@ def tune(
     args: tuple[Any, ...] = (),
     bounds: tuple[Any, Any] = (0, np.inf),
     steps: int = 50,
-    tol: float = 0.05,
+    tol: float | None = None,
     progress: bool | None = None,
 ) -> Tuned:
     """Minimize `objective(params, *args)` over a pytree of positive hyperparameters.
@@ -70,7 +71,8 @@ def tune(
         args: data for a function. Passing it here compiles faster than closing over it.
         bounds: `(lower, upper)`, each a number, or a pytree like `params`.
         steps: the most evaluations.
-        tol: stop once no logarithm moves by more than this.
+        tol: stop once no logarithm moves by more than this. By default that is 0.05, and
+            an `optimizer` stops after three steps under a hundredth of its longest.
         progress: whether to show a bar; by default, in a terminal or a notebook.
 
     >>> tuned = jc.tune(lambda p: (p["a"] - 3) ** 2 + p["b"] + 1 / p["b"], {"a": 1.0, "b": 9.0})
@@ -86,6 +88,11 @@ def tune(
     enforce(positive("params", start), nonnegative("the lower bounds", low))
     enforce(Requirement("params", "lie within the bounds", start, (low <= flat) & (flat <= high)))
     steps = as_count(steps, "steps", 1)
+    if tol is not None:
+        tol = float(as_scalar(tol, "tol"))
+        enforce(nonnegative("tol", np.asarray(tol)))
+    if optimizer is None:
+        optimizer, tol = sign_steps(_FIRST_STEP), _TOL if tol is None else tol
     criterion: Any = objective
     if isinstance(objective, HeldOutLoss):
         if args:
@@ -104,7 +111,7 @@ def tune(
             if first.slope.any() or not (first.place > limits[0]).any():
                 break
             first = descent.evaluate(np.maximum(first.place - _WAY_DOWN, limits[0]), first)
-        converged = descent.run(first, optimizer or sign_steps(0.7), limits, tol, steps)
+        converged = descent.run(first, optimizer, limits, tol, steps)
 
     best = descent.best
     if not any(point.slope.any() for point in descent.points):

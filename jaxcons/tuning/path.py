@@ -109,7 +109,7 @@ def cross_validate(
     mean = shares @ losses
     if not np.isfinite(mean).any():
         raise ValueError("the held-out loss is not finite at any λ; try larger ones")
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
         error = np.sqrt(shares @ (losses - mean) ** 2 / max(len(shares) - 1, 1))
     least = np.nanargmin(mean)
     lam_min, lam_1se = (

@@ -99,14 +99,21 @@ def test_tuning_never_drops_a_free_coefficient_nor_minds_its_twin(name):
 
 
 @pytest.mark.slow
-def test_a_poisson_fold_that_overflows_on_an_outlier_is_survived_or_named():
+@pytest.mark.parametrize("outlier", [1e3, 1e5])
+def test_a_poisson_fold_that_overflows_on_an_outlier_is_survived(outlier):
     X, _ = regression()
     counts = np.random.default_rng(0).poisson(np.exp(1 + X[:, 0] / 2))
-    X[0, 0] = 1e5
+    X[0, 0] = outlier
     loss = losses.GLM(X, counts, families.Poisson(), intercept=True)
-    assert jc.cross_validate(loss, reg.L1()).solution.converged
-    with pytest.raises(ValueError, match="outlying row"):
-        jc.tune_alpha(loss, reg.L1())
+    found, tuned = jc.cross_validate(loss, reg.L1()), jc.tune_alpha(loss, reg.L1())
+    assert found.solution.converged
+    assert tuned.solution.converged
+    # The grid's first λ leaves every fold's fit at zero.
+    assert tuned.history[0].value > 1e6 * found.mean[0]
+    assert tuned.value <= 1.001 * found.mean[0]
+    if outlier > 1e4:
+        with pytest.raises(ValueError, match="outlying row"):
+            jc.tune(jc.HeldOutLoss(loss, lambda lam: (reg.L1(), lam)), 1e-3)
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ import optax
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.linear_model import Lasso, LassoCV
-from sklearn.model_selection import GroupKFold, KFold
+from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut
 
 import jaxcons as jc
 from jaxcons import families, losses, noise
@@ -185,3 +185,45 @@ def test_a_fold_with_one_class_is_named():
     loss = losses.GLM(X, np.arange(60) < 10, families.Bernoulli(), intercept=True)
     with pytest.raises(ValueError, match="in fold 0, y must take more than one value"):
         Folds.of(loss, KFold(5), None, None, 0).report(np.array([jc.Status.INVALID_INPUT]), LASSO)
+
+
+def parabola(x):
+    return (x - 3) ** 2
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [optax.adam(0.04), optax.adam(optax.linear_schedule(0, 0.2, 5)), optax.polyak_sgd()],
+    ids=["short steps", "warm-up", "asks for the value"],
+)
+def test_an_optimizer_is_not_stopped_before_it_has_started(optimizer):
+    assert_allclose(jc.tune(parabola, 1.0, optimizer, steps=100).params, 3, rtol=0.02)
+
+
+def test_steps_that_are_too_short_to_arrive_have_not_converged():
+    assert not jc.tune(parabola, 1.0, optax.adam(1e-4), steps=5).converged
+    assert jc.tune(parabola, 1.0, optax.sgd(0.05)).converged
+    assert jc.tune(parabola, 1.0, optax.sgd(0.05), bounds=(0, 1)).converged
+
+
+def test_no_number_of_folds_is_five_that_are_shuffled():
+    assert_allclose(*(Folds.of(LOSS, folds, None, None, 0).test for folds in (None, 5)))
+
+
+def test_folds_that_cannot_fit_are_refused_at_once():
+    tall = losses.GLM(np.ones((10**6, 1)), np.ones(10**6))
+    with pytest.raises(MemoryError, match="fewer folds"):
+        jc.cross_validate(tall, LASSO, folds=LeaveOneOut())
+
+
+def test_validation_must_be_of_the_same_model():
+    def check(loss, validation):
+        Folds.of(loss, 5, validation, None, 0)
+
+    with pytest.raises(ValueError, match="same family"):
+        check(losses.GLM(X, Y), losses.GLM(X, Y, families.Poisson()))
+    with pytest.raises(ValueError, match="same q and domain"):
+        check(*(losses.Nonparametric(X[i, :2], Y[i], q=2) for i in np.s_[:30, 30:]))
+    constant = np.where(np.arange(80) == 7, 1, X)
+    with pytest.warns(UserWarning, match="column 7 is constant in validation"):
+        check(LOSS, losses.GLM(constant, Y, intercept=True, standardize=True))
