@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Self
 import jax
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.model_selection import check_cv
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from jaxcons.families import Family, Gaussian
@@ -23,6 +24,7 @@ from jaxcons.requirements import as_count, expect
 from jaxcons.solvers import Solution, lambda_max, solve
 from jaxcons.theory import Certificate, certify, fit
 from jaxcons.tuning import CrossValidation, cross_validate, tune_alpha
+from jaxcons.tuning.folds import is_count
 from jaxcons.tuning.grid import lambda_range
 
 _FULL_SPAN = 1e-4  # Of a grid of λ.
@@ -101,6 +103,8 @@ class Estimator(BaseEstimator):
     ) -> Solution:
         """Fit at the λ that `lam` asks for. It sets `lam_`, and `cv_` or `tuned_`."""
         limits, seed = self._limits(), self._seed()
+        if self.lam == "cv" and not is_count(folds):
+            folds = check_cv(folds)  # A generator must last for a second grid.
         tuning = {"folds": folds, "groups": groups, "seed": seed, "progress": self.progress}
         if isinstance(self.lam, str) and self.lam not in self._rules:
             raise ValueError(f"lam must be a number or one of {self._rules}, not {self.lam!r}")

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, check_consistent_length, column_or_1d
 
@@ -82,6 +83,10 @@ class Classifier(ClassifierMixin, LinearModel):
         """The most probable label for each row of X."""
         best = self.predict_log_proba(X, offset=offset).argmax(axis=1)
         return self.classes_[best]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """The accuracy of `predict`."""
+        return accuracy_score(y, self._to_score(X, offset), sample_weight=sample_weight)
 
     def _as_coef(self, params: np.ndarray) -> np.ndarray:
         return params[None] if len(self.classes_) == 2 else super()._as_coef(params)

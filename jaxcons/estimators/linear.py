@@ -1,17 +1,17 @@
 """What `Regressor` and `Classifier` share: a GLM of the columns, or of their basis functions."""
 
 import dataclasses
+import warnings
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
 from scipy import sparse
-from sklearn.base import is_classifier
-from sklearn.model_selection import check_cv
 from sklearn.utils import Tags
-from sklearn.utils.validation import _check_sample_weight, check_consistent_length, check_is_fitted
+from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
+from jaxcons.arrays import as_numeric
 from jaxcons.bases import Basis, Expansion
 from jaxcons.estimators.base import Certified, Claim, in_units
 from jaxcons.estimators.validation import validated
@@ -19,7 +19,9 @@ from jaxcons.families import Family
 from jaxcons.losses import GLM, Nonparametric
 from jaxcons.losses.glm import as_offset
 from jaxcons.regularizers import L1
+from jaxcons.requirements import sample_weights
 from jaxcons.solvers import solve_path
+from jaxcons.tuning.folds import as_splits, is_count
 from jaxcons.tuning.grid import lambda_range
 
 #: A fit to this few entries takes far less time than compiling it, so similar n share a program.
@@ -66,6 +68,9 @@ class LinearModel(Certified):
     q: Any = None
     refit: bool = False
 
+    # With metadata routing, an offset that goes to `fit` must not be left out of the score.
+    __metadata_request__score: ClassVar[dict[str, bool]] = {"offset": True}
+
     def path(self, lams: Any = 50) -> tuple[np.ndarray, np.ndarray]:
         """The values of λ, and the `coef_` at each of them, along a leading axis.
 
@@ -91,10 +96,14 @@ class LinearModel(Certified):
         self._forget()
         if y is None:
             raise ValueError("this estimator requires y to be passed, but the target y is None")
+        if np.ma.is_masked(y):  # scikit-learn would drop the mask.
+            raise ValueError("y has masked entries; fill or drop them")
         X = validated(self, X, reset=True, copy=True)
-        return X, _check_sample_weight(
-            sample_weight, X, dtype=np.float64, ensure_non_negative=True, copy=True
-        )
+        weights = as_numeric(1 if sample_weight is None else sample_weight, "sample_weight")
+        if not weights.any():
+            raise ValueError("sample_weight must not be all zero")
+        weights = np.array(weights) if weights.ndim else np.full(X.shape[0], weights)
+        return X, np.asarray(sample_weights(weights, X.shape[0], "sample_weight"))
 
     def _fit(
         self,
@@ -117,10 +126,9 @@ class LinearModel(Certified):
         q = None if self.basis is None else Expansion(X, self.basis, self.q, None).q
         model = _Model(X, y, weights, offset, *settings, q)
         self._model, folds = model, self.cv
-        if self.lam in ("cv", "gradient") and not isinstance(folds, Integral):
-            splitter = check_cv(folds, classifier=is_classifier(self))
+        if self.lam in ("cv", "gradient") and not is_count(folds):
             labels = y if family.entrywise else y.argmax(axis=1)
-            folds, groups = list(splitter.split(X, labels, groups)), None
+            folds, groups = as_splits(folds, X, labels, groups), None
         if self.lam not in ("gradient", "theory", "sqrt"):  # A noise model may know n.
             model, groups = model.padded(groups)
 
@@ -161,6 +169,17 @@ class LinearModel(Certified):
         eta = X @ self.coef_.reshape(-1, X.shape[1]).T + self.intercept_
         eta = eta.reshape(-1, *model.y.shape[1:])
         return eta if offset is None else eta + np.asarray(as_offset(offset, eta.shape))
+
+    def _to_score(self, X: Any, offset: Any) -> np.ndarray:
+        """`predict`, for a score. A search would rank the models wrongly without their offset."""
+        predicted = self.predict(X, offset=offset)
+        if offset is None and self._model.offset is not None:
+            warnings.warn(
+                "the fit had an offset and this score has none; pass offset=, which a search does "
+                "with enable_metadata_routing=True and set_fit_request(offset=True)",
+                stacklevel=3,
+            )
+        return predicted
 
     def _mean(self, eta: np.ndarray) -> np.ndarray:
         with jax.enable_x64(True):

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array
 
@@ -86,6 +87,10 @@ class Regressor(RegressorMixin, LinearModel):
     def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """The mean response at each row of X. Left out, the offset is zero."""
         return self._mean(self._predictor(X, offset))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """The R² of `predict`."""
+        return r2_score(y, self._to_score(X, offset), sample_weight=sample_weight)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -9,6 +9,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxcons.arrays import as_numeric, column_names
 
+_NOT_NUMERIC = "column {!r} of X is not numeric; encode it or drop it"
+
 
 def validated(estimator: BaseEstimator, X: Any, *, reset: bool, **options: Any) -> Any:
     """X in float64. `reset` is for `fit`; the estimator's tags say if X may be sparse or NaN."""
@@ -16,6 +18,7 @@ def validated(estimator: BaseEstimator, X: Any, *, reset: bool, **options: Any) 
         check_is_fitted(estimator)
     if np.ma.is_masked(X):  # scikit-learn would drop the mask.
         X = np.ma.filled(X * 1.0, np.nan)
+    _refuse_times(X)
     takes = estimator.__sklearn_tags__().input_tags
     options |= {"accept_sparse": takes.sparse and ("csc", "csr"), "ensure_all_finite": False}
     try:
@@ -39,6 +42,17 @@ def column(estimator: BaseEstimator, index: int) -> str:
     return f"column {index if names is None else repr(names[index])} of X"
 
 
+def _refuse_times(X: Any) -> None:
+    """scikit-learn would count them in whatever unit they are kept in, and take NaT for −2⁶³."""
+    if isinstance(X, np.ndarray) and X.dtype.kind in "mM":
+        raise ValueError(f"X must hold real numbers, not {X.dtype}")
+    if column_names(X):
+        one_of_each_type = dict(zip(map(str, getattr(X, "dtypes", ())), X.columns, strict=False))
+        for name in one_of_each_type.values():
+            if np.asarray(X[name]).dtype.kind in "mM":
+                raise ValueError(_NOT_NUMERIC.format(name))
+
+
 def _culprit(X: Any, fitted_names: Any) -> str | None:
     """The column for which scikit-learn refused a data frame, if it was for one."""
     names = column_names(X) or ()
@@ -49,5 +63,5 @@ def _culprit(X: Any, fitted_names: Any) -> str | None:
         try:
             as_numeric(X[name], "X")
         except ValueError:
-            return f"column {name!r} of X is not numeric; encode it or drop it"
+            return _NOT_NUMERIC.format(name)
     return None

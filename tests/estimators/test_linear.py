@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+from datetime import date
 
 import jax
 import numpy as np
@@ -11,7 +12,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special, stats
-from sklearn import linear_model
+from sklearn import config_context, linear_model
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 from sklearn.pipeline import make_pipeline
@@ -68,6 +69,41 @@ def test_the_default_is_lasso_cv(groups):
     assert not hasattr(model.set_params(lam=0.1).fit(X, Y), "cv_")
 
 
+def test_folds_may_be_masks_or_count_from_the_end_or_be_none():
+    def held_out(cv):
+        return Regressor(cv=cv).fit(X, Y).cv_.losses
+
+    rows = np.arange(50)
+    pairs = [(rows[rows % 5 != k], rows[rows % 5 == k]) for k in range(5)]
+    expected = held_out(pairs)
+    assert_array_equal(held_out([(rows % 5 != k, rows % 5 == k) for k in range(5)]), expected)
+    assert_array_equal(held_out([(train - 50, test - 50) for train, test in pairs]), expected)
+    assert_array_equal(held_out(None), held_out(5))
+
+
+def test_a_search_scores_with_the_offset_or_warns():
+    offset, model = 10 * Z[:, 5], Regressor(lam=0.1)
+    plain, search = GridSearchCV(model, {}).fit(X, Y), GridSearchCV(model, {}, error_score="raise")
+    with pytest.warns(UserWarning, match="this score has none"):
+        search.fit(X, Y + offset, offset=offset)
+    assert search.best_score_ < 0.5
+    with config_context(enable_metadata_routing=True):
+        model.set_fit_request(offset=True)
+        assert search.fit(X, Y + offset, offset=offset).best_score_ > plain.best_score_ > 0.8
+    labels = offset > 0
+    with pytest.warns(UserWarning, match="every coefficient is zero"):
+        classifier = Classifier(lam=1).fit(X, labels, offset=offset / 3)
+    assert classifier.score(X, labels, offset=1e3 * offset) == 1
+
+
+def test_a_seed_may_be_a_random_state():
+    first, again, other = (
+        Regressor(random_state=np.random.RandomState(seed)).fit(X, Y).cv_.mean for seed in (1, 1, 2)
+    )
+    assert_array_equal(first, again)
+    assert not np.allclose(first, other)
+
+
 def test_other_data_and_settings_compile_nothing(caplog):
     Regressor(lam=0.1).fit(X, Y)
     with jax.log_compiles():
@@ -120,6 +156,13 @@ def test_errors_name_the_column(frame):
         (Regressor(), {"X": sparse.csr_array(np.where(X[3, 5] == X, np.nan, X))}, "column 5 .* 3"),
         (Regressor(), {"X": np.ma.masked_equal(X, X[3, 5])}, "column 5 .* row 3"),
         (Regressor(), {"X": FRAME.assign(c4=pd.Timestamp(0))}, "column 'c4' of X is not numeric"),
+        (Regressor(), {"X": pl.DataFrame({"a": Y, "b": [date.min] * 50})}, "'b' of X is not num"),
+        (Regressor(), {"X": np.full((50, 1), "NaT", "M8[D]")}, "real numbers, not datetime"),
+        (Regressor(), {"X": FRAME.assign(c4=pd.Categorical([*"ab"] * 25))}, "'c4' of X is not num"),
+        (Regressor(), {"y": np.ma.masked_greater(Y, 1)}, "y has masked entries"),
+        (Regressor(), {"sample_weight": Y}, "sample_weight must be finite and non-negative"),
+        (Regressor(), {"sample_weight": np.ma.masked_less(Y, 0)}, "sample_weight has masked"),
+        (Regressor(cv=[(range(30), range(30, 60))]), {}, "among the 50 samples"),
         (Regressor(), {"offset": Y[1:]}, "offset must have a row per row"),
         (Regressor(lam="aic"), {}, "lam must be a number or one of"),
         (Regressor(lam=-1), {}, "must be finite and non-negative"),

@@ -121,3 +121,10 @@ def test_completion_of_counts_lengthens_its_grid_and_carries_over_to_rows():
     ours, plain = (np.abs(x - means)[HIDDEN].mean() for x in (model.fitted_, np.nanmean(X, axis=0)))
     assert ours < plain / 2
     assert_allclose(model.transform(X)[HIDDEN], model.fitted_[HIDDEN], 1e-6)
+
+
+@pytest.mark.slow
+def test_a_generator_of_folds_lasts_for_a_longer_grid():
+    close = SAMPLES.assign(d=SAMPLES.a + 0.01 * SAMPLES.d / 1e4)
+    model = GraphicalModel(cv=KFold(5).split(close)).fit(close)
+    assert model.lam_ < 0.02 * model.cv_.lams[0]
