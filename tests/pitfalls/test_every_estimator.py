@@ -197,6 +197,13 @@ def test_rows_that_are_sorted_by_class_are_stratified(name, lam):
     assert fitted(name, REAL[order], labels[order], lam=lam).coef_.any()
 
 
+@pytest.mark.slow
+def test_sorted_classes_are_stratified_with_no_number_of_folds():
+    assert fitted(
+        "classifier", REAL[np.argsort(Y)], np.arange(N) >= 5, lam="cv", cv=None
+    ).coef_.any()
+
+
 @each(["classifier", "softmax"])
 def test_separated_classes_with_no_penalty_are_named(name):
     labels = np.digitize(REAL[:, 0], [0] if name == "classifier" else [-0.5, 0.5])

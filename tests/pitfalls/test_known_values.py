@@ -34,7 +34,7 @@ def test_a_group_at_zero_stays_there_to_first_order(mode):
     assert not any(x.any() for x in jax.jit(mode(prox, has_aux=True))(np.zeros(2)))
 
 
-@each(CASES, quick=["linf", "overlapping", "logistic"])
+@each(CASES)
 def test_every_penalty_and_prox_has_finite_derivatives_at_zero_and_at_ties(name):
     regularizer, _, shape = CASES[name]
 
@@ -150,7 +150,6 @@ def test_a_wide_fit_traces_its_loss_a_few_times():
         traces.clear()
         jax.eval_shape(jc.solve, Counted(*regression(100, p), intercept=True), reg.L1(), 0.1)
         counts.append(len(traces))
-    print(counts)
     assert 0 < counts[1] <= min(counts[0], 10)
 
 
@@ -176,3 +175,62 @@ Regressor(lam=0.1).fit(X, X[:, 0])
     first = stored("0")
     assert any(name.startswith("jit__compiled") for name in first)
     assert stored("1") == first
+
+
+def test_lanes_in_chunks_are_the_separate_fits():
+    loss, lams = losses.GLM(WIDE, WIDE_Y, intercept=True), WIDE_TOP * np.r_[[0.5] * 63, 1e-4]
+    fits = jax.lax.map(lambda lam: jc.solve(loss, reg.L1(), lam), lams, batch_size=8)
+    easy, hard = (jc.solve(loss, reg.L1(), lam) for lam in lams[-2:])
+    assert_allclose(fits.params[:63], [easy.params] * 63, atol=1e-8)
+    assert_allclose(fits.objective[63], hard.objective, 0, 1e-9)
+
+
+def test_an_unsorted_wide_path_reaches_each_lambda():
+    lams = WIDE_TOP * np.array([0.01, 0.5, 0.001, 0.1])
+    path = jc.solve_path(losses.GLM(WIDE, WIDE_Y, intercept=True), reg.L1(), lams)
+    assert_allclose(path.objective + np.mean(WIDE_Y**2) / 2, [*map(lasso_objective, lams)], 0, 1e-9)
+
+
+def lasso_at(lam):
+    return reg.L1(), lam
+
+
+def wide_criterion(**options):
+    train, other = (losses.GLM(WIDE[i], WIDE_Y[i], intercept=True) for i in np.s_[:30, 30:])
+    return jc.HeldOutLoss(train, lasso_at, validation=other, **options), train
+
+
+def test_a_lambda_that_starts_above_lambda_max_moves_down():
+    criterion, train = wide_criterion()
+    top = float(jc.lambda_max(train, reg.L1()))
+    tuned = jc.tune(criterion, 2 * top)
+    assert tuned.history[0].gradient == 0
+    assert 0 < tuned.params < top / 2
+    assert tuned.value == min(trial.value for trial in tuned.history) < tuned.history[0].value / 2
+
+
+def test_loose_wide_folds_give_the_slope_of_the_exact_held_out_loss():
+    def exact(lam):
+        peer = Lasso(lam, tol=1e-14, max_iter=10**7).fit(WIDE[:30], WIDE_Y[:30])
+        return np.mean((WIDE_Y[30:] - peer.predict(WIDE[30:])) ** 2) / 2
+
+    slope = jax.jit(lambda criterion, lam: jax.grad(criterion)(lam))
+    _, train = wide_criterion()
+    assert np.count_nonzero(jc.solve(train, reg.L1(), 0.003, tol=1e-2).params) > 30
+    for lam in (0.003, 0.03):
+        expected = (exact(1.001 * lam) - exact(0.999 * lam)) / (0.002 * lam)
+        near, rough = (slope(wide_criterion(tol=tol)[0], lam) for tol in (1e-3, 1e-2))
+        assert_allclose(near, expected, 0.1)
+        # The held-out residuals are those of the loose fit, so only the size is right.
+        assert_allclose(rough, expected, 0.5)
+
+
+@pytest.mark.parametrize("x64", [True, False])
+def test_each_type_of_data_gives_the_lasso_with_either_flag(x64):
+    for data in (X.astype(np.float32), X, X.round().astype(int)):
+        with jax.enable_x64(x64):
+            params = np.asarray(
+                jc.solve(losses.GLM(data, Y, intercept=True), reg.L1(), 0.15).params
+            )
+        assert params.dtype == (np.float64 if x64 and data.dtype != np.float32 else np.float32)
+        assert_allclose(params, Lasso(0.15, tol=1e-12).fit(data.astype(float), Y).coef_, atol=1e-4)
