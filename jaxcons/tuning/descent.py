@@ -5,6 +5,7 @@ steps use only the gradient's signs, a step onto a flat or an invalid point is t
 the result is the best point that was tried.
 """
 
+import dataclasses
 import functools
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,9 +16,11 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxcons.progress import progress_bar
+from jaxcons.solvers import Solution
 from jaxcons.tuning.held_out import HeldOutLoss
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from optax import GradientTransformation
 
 _GROWTH, _LONGEST_STEP = 1.2, 1.5
@@ -30,6 +33,30 @@ class Trial(NamedTuple):
     params: Any
     value: float
     gradient: Any  #: In the logarithms of the hyperparameters; 0 on a coarse path.
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Tuned:
+    """What `tune` returns."""
+
+    params: Any  #: The best of those tried, in the pytree that was given.
+    value: float
+    history: list[Trial]
+    at_bound: Any  #: For each hyperparameter, whether it rests on a bound.
+    converged: bool  #: Whether the steps died down, and did not run out or find nothing but flat.
+    solution: Solution | None  #: For a `HeldOutLoss`, the fit to all of the data.
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the criterion at each evaluation, and the best so far."""
+        from jaxcons.plot import descent_curve
+
+        return descent_curve(np.array([trial.value for trial in self.history]), ax)
+
+    def __repr__(self) -> str:
+        with np.printoptions(precision=4, threshold=8):
+            params = jax.tree.map(lambda x: float(f"{x:.4g}") if x.ndim == 0 else x, self.params)
+            ending = "" if self.converged else ", not converged"
+            return f"Tuned({params}, value {self.value:.6g}, {len(self.history)} trials{ending})"
 
 
 class Point(NamedTuple):

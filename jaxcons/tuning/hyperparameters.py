@@ -1,6 +1,5 @@
 """Tuning any pytree of positive hyperparameters by gradient."""
 
-import dataclasses
 import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,40 +13,15 @@ from jax.flatten_util import ravel_pytree
 from jaxcons.arrays import as_parameter, as_scalar
 from jaxcons.losses.custom import as_pytree
 from jaxcons.requirements import Requirement, as_count, enforce, nonnegative, positive
-from jaxcons.solvers import ConvergenceWarning, Solution, solve
-from jaxcons.tuning.descent import Descent, Trial, sign_steps
+from jaxcons.solvers import ConvergenceWarning, solve
+from jaxcons.tuning.descent import Descent, Tuned, sign_steps
 from jaxcons.tuning.held_out import HeldOutLoss
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from optax import GradientTransformation
 
 _FIRST_STEP, _TOL = 0.7, 0.05
 _WAY_DOWN, _TRIES_DOWN = np.log(3), 12
-
-
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Tuned:
-    """What `tune` returns."""
-
-    params: Any  #: The best of those tried, in the pytree that was given.
-    value: float
-    history: list[Trial]
-    at_bound: Any  #: For each hyperparameter, whether it rests on a bound.
-    converged: bool  #: Whether the steps died down, and did not run out or find nothing but flat.
-    solution: Solution | None  #: For a `HeldOutLoss`, the fit to all of the data.
-
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the criterion at each evaluation, and the best so far."""
-        from jaxcons.plot import descent_curve
-
-        return descent_curve(np.array([trial.value for trial in self.history]), ax)
-
-    def __repr__(self) -> str:
-        with np.printoptions(precision=4, threshold=8):
-            params = jax.tree.map(lambda x: float(f"{x:.4g}") if x.ndim == 0 else x, self.params)
-            ending = "" if self.converged else ", not converged"
-            return f"Tuned({params}, value {self.value:.6g}, {len(self.history)} trials{ending})"
 
 
 def tune(

@@ -139,7 +139,7 @@ def test_an_entry_of_no_weight_is_a_missing_one(name):
     assert_allclose(found[0].losses, found[1].losses, 1e-6)
 
 
-@each([*GLMS, "nonparametric", "posterior", "pseudo", "ising", "graphical", "family", "completion"])
+@each([*GLMS, "nonparametric", "posterior", "graphical", "family", "completion"])
 def test_a_column_that_is_constant_only_in_a_fold(name):
     kind = KINDS[name]
     data = kind.data.copy()
@@ -147,6 +147,17 @@ def test_a_column_that_is_constant_only_in_a_fold(name):
     data[0, 2] = 1 if name == "family" else -1
     found = jc.cross_validate(kind.build(data), kind.regularizer, 4, 3, tol=1e-6)
     assert np.isfinite(found.losses).all()
+
+
+@each(["pseudo", "ising"])
+def test_a_spin_that_is_constant_only_in_a_fold_has_no_finite_field_unless_penalized(name):
+    kind = KINDS[name]
+    data = kind.data.copy()
+    data[:, 2] = np.where(np.arange(len(data)), 1, -1)
+    with pytest.raises(ValueError, match=r"in fold .* penalize_diagonal.* column\[2\] is 1"):
+        jc.cross_validate(kind.build(data), kind.regularizer, 4, 3, tol=1e-6)
+    loss = kind.build(data, penalize_diagonal=True)
+    assert np.isfinite(jc.cross_validate(loss, kind.regularizer, 4, 3, tol=1e-6).losses).all()
 
 
 #: The powers of the data's unit that λ and θ have.
