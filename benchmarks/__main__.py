@@ -110,6 +110,15 @@ def milliseconds(answer: dict) -> str:
     return value if answer["accurate"] else f">{value}"
 
 
+def print_tables(tables: Iterator[tuple[str, dict[str, Callable]]], wanted: list[str]) -> None:
+    """Run and print the rows whose names, with their table's first word, hold a wanted text."""
+    for header, table in tables:
+        print(f"\n| {header} |\n" + "| --- " * (header.count("|") + 1) + "|")
+        for name, row in table.items():
+            if any(part in f"{header.split()[0]} {name}" for part in wanted):
+                print("|", " | ".join([name, *row()]), "|", flush=True)
+
+
 def parse_options(module: str, description: str | None) -> argparse.Namespace:
     """The options that every benchmark takes."""
     parser = argparse.ArgumentParser(prog=f"python -m {module}", description=description)

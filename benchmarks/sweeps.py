@@ -20,6 +20,7 @@ from benchmarks.__main__ import (
     install_peers,
     milliseconds,
     parse_options,
+    print_tables,
     racetrack,
 )
 from benchmarks.ours import on_device
@@ -186,11 +187,7 @@ def main() -> None:
     options = parse_options("benchmarks.sweeps", __doc__)
     python = cache(partial(install_peers, options.peers.absolute()))
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}; milliseconds")
-    for header, table in tables(options.seed, python):
-        print(f"\n| {header} |\n" + "| --- " * (header.count("|") + 1) + "|")
-        for name, row in table.items():
-            if any(part in f"{header.split()[0]} {name}" for part in options.rows):
-                print("|", " | ".join([name, *row()]), "|", flush=True)
+    print_tables(tables(options.seed, python), options.rows)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from sklearn.model_selection import KFold, StratifiedKFold
 import jaxcons as jc
 from benchmarks import penalties as pen
 from benchmarks import rows
-from benchmarks.__main__ import ENVIRONMENT, ROOT, install_peers, parse_options
+from benchmarks.__main__ import ENVIRONMENT, ROOT, install_peers, parse_options, print_tables
 from benchmarks.ours import loss_of, regularizer_of
 from benchmarks.task import Regression
 from benchmarks.tuning_peers import ACCURACY, Validation, best_time, cv_peers
@@ -191,11 +191,7 @@ def main() -> None:
     options = parse_options("benchmarks.tuning", __doc__)
     python = install_peers(options.peers.absolute())
     print(f"JAX {jax.__version__}; milliseconds")
-    for header, table in tables(options.seed, options.data, python):
-        print(f"\n| {header} |\n" + "| --- " * (header.count("|") + 1) + "|")
-        for name, row in table.items():
-            if any(part in f"{header.split()[0]} {name}" for part in options.rows):
-                print("|", " | ".join([name, *row()]), "|", flush=True)
+    print_tables(tables(options.seed, options.data, python), options.rows)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
 """Choosing λ and other hyperparameters by held-out loss: over a path, or by gradient."""
 
 from jaxcons.tuning.alpha import TunedAlpha, tune_alpha
-from jaxcons.tuning.descent import Trial
+from jaxcons.tuning.descent import Trial, Tuned
 from jaxcons.tuning.held_out import HeldOutLoss
-from jaxcons.tuning.hyperparameters import Tuned, tune
+from jaxcons.tuning.hyperparameters import tune
 from jaxcons.tuning.path import CrossValidation, cross_validate
 
 __all__ = [
