@@ -1,20 +1,17 @@
 """A sweep's file while it runs: the result so far, and the settings that it belongs to."""
 
-import dataclasses
-import hashlib
 import json
 import os
 import time
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
 
 from jaxcons.sweeps import storage
-from jaxcons.sweeps.experiment import Settings
+from jaxcons.sweeps.settings import Settings, digest
 from jaxcons.sweeps.tally import Tally
 
 _LEAST_SECONDS = 1.0
@@ -43,12 +40,12 @@ class Checkpoint:
 
     @cached_property
     def configuration(self) -> dict[str, str]:
-        return {name: _describe(value) for name, value in _named(self.settings).items()}
+        return self.settings.digests()
 
     def __enter__(self) -> None:
         # Hosts that disagreed would wait on each other for ever, or mix two experiments.
         if self.hosts > 1:
-            digests = self._gathered(_describe([self.configuration, self.tally.done.tolist()]))
+            digests = self._gathered(digest([self.configuration, self.tally.done.tolist()]))
             if np.any(digests != digests[0]):
                 raise ValueError(
                     "the hosts disagree: each must call sweep with the same settings, and see "
@@ -98,41 +95,3 @@ class Checkpoint:
         self.saved = self.tally.done.sum()
         if self.writes:
             storage.remove_leftovers(path)
-
-
-def _named(settings: Settings) -> dict[str, Any]:
-    """The settings, each after those that would make it seem to change."""
-    populations, regularizers = zip(*map(settings.at, settings.ns.tolist()), strict=True)
-    return {
-        "precision": jax.dtypes.canonicalize_dtype(float).name,
-        "list of ns": settings.ns,
-        f"list of {settings.swept}": settings.grid,
-        "number of trials": settings.trials,
-        "number of certified trials": settings.certified,
-        "population": populations,
-        "regularizer": regularizers,
-        "noise model": settings.noise,
-        "setting of the solver": settings.solve_options,
-        **{name: getattr(settings, name) for name in ("delta", "seed", "rate")},
-    }
-
-
-def _describe(value: Any) -> str:
-    """A digest that is the same in any process. Of a function it knows only the name."""
-    if isinstance(value, partial):
-        value = value.func, value.args, value.keywords
-    if isinstance(value, dict):
-        value = sorted(value.items())
-    if isinstance(value, jax.Array | np.ndarray | np.number | int | float):
-        # Hosts may differ in the last digits of what they work out.
-        content = repr(np.shape(value)).encode() + np.asarray(value, np.float32).tobytes()
-        content += repr(int(value)).encode() if isinstance(value, int) else b""
-    elif isinstance(value, tuple | list):
-        content = " ".join(map(_describe, value)).encode()
-    elif dataclasses.is_dataclass(value):
-        parts = [getattr(value, field.name) for field in dataclasses.fields(value)]
-        content = f"{type(value).__name__} {_describe(parts)}".encode()
-    else:
-        plain = value is None or isinstance(value, str)
-        content = str(value if plain else getattr(value, "__name__", type(value).__name__)).encode()
-    return hashlib.sha256(content).hexdigest()[:16]

@@ -29,8 +29,9 @@ from jaxcons.solvers.solve import check_options
 from jaxcons.sweeps.certified import Certifier
 from jaxcons.sweeps.checkpoint import Checkpoint
 from jaxcons.sweeps.chunks import chunks
-from jaxcons.sweeps.experiment import Experiment, Settings
 from jaxcons.sweeps.result import SweepResult
+from jaxcons.sweeps.settings import Settings
+from jaxcons.sweeps.stage import Stage
 from jaxcons.sweeps.tally import Tally
 
 
@@ -106,15 +107,15 @@ def sweep(
     with file, progress_bar(total, "trial", file.writes and progress, initial=initial) as bar:
         for row, n in enumerate(ns.tolist()):
             with limited_to(tally.room):
-                experiment, assumed = Experiment.of(settings, n)
-            if tally.done[row] and not tally.came_from(row, experiment):
+                stage, assumed = Stage.of(settings, n)
+            if tally.done[row] and not tally.came_from(row, stage):
                 raise file.refusal(f"design, sampler or rate at n = {n}")
             if tally.done[row] == trials:
                 continue
-            certifier = Certifier(experiment.draw, experiment.theta_star, assumed, delta, certified)
-            experiment = experiment._replace(intervals=certifier.shared)
-            for first, chunk in chunks(experiment, int(tally.done[row]), trials, mesh, tally.room):
-                tally.add(row, experiment, certifier.complete(first, chunk))
+            certifier = Certifier(stage.draw, stage.theta_star, assumed, delta, certified)
+            stage = stage._replace(intervals=certifier.shared)
+            for first, chunk in chunks(stage, int(tally.done[row]), trials, mesh, tally.room):
+                tally.add(row, stage, certifier.complete(first, chunk))
                 bar.update(len(chunk["deviations"]))
                 file.save(if_due=True)
 

@@ -7,8 +7,9 @@ import numpy as np
 from jaxcons.arrays import as_scalar, float_dtype
 from jaxcons.memory import machine_memory, readable
 from jaxcons.requirements import enforce, positive
-from jaxcons.sweeps.experiment import Experiment, Settings
 from jaxcons.sweeps.result import SweepResult
+from jaxcons.sweeps.settings import Settings
+from jaxcons.sweeps.stage import Stage
 from jaxcons.sweeps.storage import DONE
 
 
@@ -47,27 +48,27 @@ class Tally:
         """For each n, the number of trials."""
         return self.fields[DONE]
 
-    def came_from(self, row: int, experiment: Experiment) -> bool:
-        """Whether a row's trials are this experiment's. That catches a function that changed."""
+    def came_from(self, row: int, stage: Stage) -> bool:
+        """Whether a row's trials are this stage's. That catches a function that changed."""
         before = self.fields["eps_theory"][row], self.fields["deviations"][row, 0]
-        now = experiment.eps, experiment.deviation(experiment.draw(0))
+        now = stage.eps, stage.deviation(stage.draw(0))
         return np.allclose(before, now, rtol=1e-4, atol=0, equal_nan=True)
 
-    def add(self, row: int, experiment: Experiment, chunk: dict[str, np.ndarray]) -> None:
+    def add(self, row: int, stage: Stage, chunk: dict[str, np.ndarray]) -> None:
         """Keep the next trials of a row."""
         fields, end = self.fields, self.done[row] + len(chunk["deviations"])
         for name, values in chunk.items():
             fields[name][row, ..., self.done[row] : end] = values
         shared = {
-            "eps_theory": experiment.eps,
-            "deviations_exact": experiment.expected.linear_deviation,
-            "alphas": experiment.alphas,
-            "lams": experiment.lams,
+            "eps_theory": stage.eps,
+            "deviations_exact": stage.expected.linear_deviation,
+            "alphas": stage.alphas,
+            "lams": stage.lams,
         }
-        if end == fields["deviations"].shape[1] and experiment.lams.size:
+        if end == fields["deviations"].shape[1] and stage.lams.size:
             gap = fields["gap"][row].max(axis=1, where=fields["converged"][row], initial=0)
             names = "loss_bound", "error_bound", "signs_guaranteed"
-            shared |= zip(names, experiment.bounds(experiment.alphas, gap), strict=True)
+            shared |= zip(names, stage.bounds(stage.alphas, gap), strict=True)
         for name, values in shared.items():
             fields[name][row] = values
         self.done[row] = end  # Last, so that an interrupt leaves no chunk half counted.

@@ -1,8 +1,7 @@
 """The trials at one sample size: what stays fixed between them, and what each one measures."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,39 +15,13 @@ from jaxcons.noise import Noise
 from jaxcons.populations import Population
 from jaxcons.pytree import Node, static
 from jaxcons.regularizers import Regularizer
-from jaxcons.requirements import enforce, expect, positive
+from jaxcons.requirements import enforce, positive
 from jaxcons.solvers import Solution, solve_path
 from jaxcons.sweeps.certified import CERTIFIED, SharedIntervals, certifies_signs
+from jaxcons.sweeps.settings import Settings
 
 
-class Settings(NamedTuple):
-    """The arguments of `sweep` that decide its result."""
-
-    population: Population | Callable[[int], Population]
-    regularizer: Regularizer | Callable[[int], Regularizer]
-    ns: np.ndarray
-    swept: str  #: `"alphas"` or `"lams"`.
-    grid: np.ndarray
-    trials: int
-    certified: int | None
-    delta: float
-    seed: int
-    noise: Noise | None
-    rate: Callable[..., Any]
-    solve_options: dict[str, Any]
-
-    def at(self, n: int) -> tuple[Population, Regularizer]:
-        """The population and the regularizer, either of which may be a function of n."""
-        population, regularizer = (
-            given(n) if callable(given) and not isinstance(given, Node | type) else given
-            for given in (self.population, self.regularizer)
-        )
-        expect(population, Population, "population", "populations.GLM(theta_star)")
-        expect(regularizer, Regularizer, "regularizer", "regularizers.L1()")
-        return population, regularizer  # type: ignore[return-value]
-
-
-class Experiment(Node):
+class Stage(Node):
     """All that the trials at one n share. Its results have the names of `SweepResult`."""
 
     population: Population
@@ -65,7 +38,7 @@ class Experiment(Node):
 
     @classmethod
     def of(cls, settings: Settings, n: int) -> tuple[Self, Noise]:
-        """The experiment at n, and what is assumed of the noise in its draws."""
+        """The stage at n, and what is assumed of the noise in its draws."""
         whole, regularizer = settings.at(n)
         design_key, key = jax.random.split(jax.random.fold_in(jax.random.key(settings.seed), n))
         # A rate or a noise model of the user's is about all n samples.
@@ -84,10 +57,10 @@ class Experiment(Node):
         options = {"solver": "batched", **settings.solve_options}
         solver = options.pop("solver")
         growth = _growth(expected, population.theta_star) if grid.size else None
-        experiment = cls(
+        stage = cls(
             population, expected, regularizer, key, eps, alphas, lams, options, solver, growth
         )
-        return experiment, population.noise(expected)
+        return stage, population.noise(expected)
 
     @jax.jit
     def draw(self, index: Array | int) -> Loss:
