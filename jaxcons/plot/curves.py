@@ -9,15 +9,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from jaxcons.plot.style import styled
+from jaxcons.plot.style import RED, styled
 
 Table = Mapping[str, np.ndarray]
 
-_MARKERS, _RED = "os^Dv<>", "#b2182b"
+_MARKERS = "os^Dv<>"
 _BOUND: dict[str, Any] = {"linestyle": "--"}
 _PLAIN: dict[str, Any] = {"linestyle": ":"}
-
-
 _TITLES = {
     "eps": "Deviation (Assumption A)",
     "excess_loss": "Excess loss (Theorem 1)",
@@ -48,7 +46,7 @@ def sweep_curves(
     series = _series(table[swept][0], symbol) if swept in table else []
     keys, whole = [Line2D([], [], **style) for style in series], ax is None and len(panels) > 1
 
-    with styled():
+    with styled(ax):
         if ax is None:
             shape, size = ((2, 2), (7.2, 5.9)) if whole else ((1, 1), (3.8, 3.0))
             ax = plt.subplots(*shape, figsize=size, layout="constrained")[1]
@@ -99,7 +97,7 @@ def _draw_bound(ax: Axes, n: np.ndarray, bound: np.ndarray, **style: Any) -> Non
 
 def _draw_rate(ax: Axes, table: Table, quantile: str) -> None:
     n = table["n"][:, 0]
-    _draw_bound(ax, n, table["eps_theory"][:, 0], color=_RED, label="theory")
+    _draw_bound(ax, n, table["eps_theory"][:, 0], color=RED, label="theory")
     ax.plot(
         n, table["eps_empirical"][:, 0], color="0.15", marker="o", label=f"empirical, {quantile}"
     )
@@ -144,7 +142,7 @@ def _draw_signs(ax: Axes, table: Table, series: list[dict[str, Any]], more: list
         _key("guaranteed", marker="o", linestyle="none"),
     ]
     if np.isfinite(certified := table["certified_signs_recovered"][:, 0]).any():
-        keys += ax.plot(table["n"][:, 0], certified, "x-.", color=_RED, label="certificate")
+        keys += ax.plot(table["n"][:, 0], certified, "x-.", color=RED, label="certificate")
     ax.legend(
         handles=keys + more,
         loc="upper center",

@@ -1,7 +1,7 @@
 """How every figure looks."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -29,14 +29,14 @@ _LONGEST_NAME = 28
 
 
 @contextmanager
-def styled() -> Iterator[None]:
-    """Our style, for a while.
+def styled(ax: Any = None) -> Iterator[None]:
+    """Our style for a while, unless there are axes of the user's.
 
     A notebook's first figure turns `interactive` on. `rc_context` would turn it off again on
     leaving, and no later figure would show.
     """
     before: Any = {key: plt.rcParams[key] for key in STYLE}
-    plt.rcParams.update(STYLE)
+    plt.rcParams.update(STYLE if ax is None else {})
     try:
         yield
     finally:
@@ -46,7 +46,7 @@ def styled() -> Iterator[None]:
 @contextmanager
 def drawing(ax: Axes | None, size: tuple[float, float] = (4.2, 3.0)) -> Iterator[Axes]:
     """The user's axes in the user's style, or else those of a new figure in ours."""
-    with styled() if ax is None else nullcontext():
+    with styled(ax):
         yield ax or plt.subplots(figsize=size, layout="constrained")[1]
 
 

@@ -11,9 +11,9 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullLocator
 
-from jaxcons.plot.style import styled
+from jaxcons.plot.style import RED, styled
 
-_THEORY: dict[str, Any] = {"color": "#b2182b", "linestyle": "--"}
+_THEORY: dict[str, Any] = {"color": RED, "linestyle": "--"}
 _MEASURED: dict[str, Any] = {"color": "0.15", "marker": "o", "markersize": 3}
 _CORRECTED = "#fdf3d9"
 
@@ -69,7 +69,7 @@ def _draw(ax: Axes, panel: Panel, title: str) -> None:
     ):
         text = f"{exponent:.2f}".replace("-", "−").replace("inf", "∞")
         ax.text(x, 0.04, text, color=style["color"], ha=side, size=8, transform=ax.transAxes)
-    failure = {} if panel.passed else {"color": _THEORY["color"], "weight": "bold"}
+    failure: dict[str, Any] = {} if panel.passed else {"color": RED, "weight": "bold"}
     title += "" if panel.passed else "\nnot passed"
     ax.set_title(title, pad=2, size=7.5, family="monospace", **failure)
     ax.set_facecolor(_CORRECTED if panel.corrected else "white")

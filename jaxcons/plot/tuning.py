@@ -34,7 +34,7 @@ def descent_curve(values: np.ndarray, ax: Axes | None = None) -> Axes:
     trials = np.arange(1, len(values) + 1)
     with drawing(ax) as ax:
         ax.plot(trials, values, "o", label="tried")
-        ax.step(trials, np.minimum.accumulate(values), where="post", label="best so far")
+        ax.step(trials, np.fmin.accumulate(values), where="post", label="best so far")
         ax.set(xlabel="trial", ylabel="objective")
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
         ax.legend()

@@ -145,6 +145,11 @@ def test_style_leaves_a_notebooks_figures_showing():
         assert plt.rcParams["axes.spines.top"]
 
 
+def test_a_failed_trial_does_not_hide_the_best_so_far():
+    best = curves(plot.descent_curve(np.array([3, np.nan, 1])))["best so far"]
+    assert best == [[1, 3], [2, 3], [3, 1]]
+
+
 def test_given_axes_are_used():
     _, (a, b, c, d) = plt.subplots(4)
     assert plot.path([1.0, 0.1], [[0], [1]], ax=a) is a
