@@ -20,6 +20,7 @@ from jaxcons.requirements import (
     nonnegative,
     positive,
 )
+from jaxcons.roots import sign_change
 from jaxcons.solvers.solve import solve
 
 __all__ = [
@@ -33,8 +34,6 @@ __all__ = [
     "minimax",
     "of",
 ]
-
-_BISECTIONS = 64
 
 
 class Growth(Node, ABC):
@@ -61,13 +60,13 @@ class Growth(Node, ABC):
         y = as_float(y)
         limit = jnp.full_like(y, jnp.log(jnp.finfo(y.dtype).max) / 3)
 
-        def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
-            middle = sum(bracket) / 2
-            beyond = self(jnp.exp(middle)) > y
-            return jnp.where(beyond, bracket[0], middle), jnp.where(beyond, middle, bracket[1])
+        def beyond(log_z: Array) -> Array:
+            # Never 0, or the search would stop anywhere on a stretch where b is y.
+            b = self(jnp.exp(log_z))
+            return jnp.where(b > y, b - y, jnp.fmin(b - y, -jnp.finfo(y.dtype).tiny))
 
-        high = lax.fori_loop(0, _BISECTIONS, halve, (-limit, limit))[1]
-        return jnp.where(high < limit, jnp.exp(high), jnp.inf)
+        log_z = sign_change(beyond, -limit, limit)
+        return jnp.where(log_z < limit, jnp.exp(log_z), jnp.inf)
 
 
 class SelfConcordant(Growth):
@@ -183,8 +182,11 @@ def of(expected_loss: Loss, theta_star: Any, ord: float = jnp.inf) -> Growth:
     2.000
     """
     theta_star = _as_truth(expected_loss, theta_star)
+    if ord not in (2, jnp.inf):
+        raise ValueError(f"ord must be 2 or inf, not {ord!r}")
     if (slope := expected_loss.sharpness(theta_star)) is not None:
-        return Cone(0.0, slope)
+        return Cone(0.0, slope / theta_star.size ** (1 / ord))
+    # A subclass that serves only the ∞-norm need not take `ord`.
     nu, reach = expected_loss.growth(*((theta_star,) if ord == jnp.inf else (theta_star, ord)))
     minimizes = _is_minimizer(expected_loss, theta_star)
     enforce(minimizes._replace(holds=minimizes.holds | (nu == 0)))

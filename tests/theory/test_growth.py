@@ -1,6 +1,7 @@
 """The functions b, and the fast rate."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -34,6 +35,48 @@ def test_each_inverse_is_the_largest_z_within_y(b):
     assert np.all((b(z * (1 - 1e-9)) <= y) & (y < b(z * (1 + 1e-9))))
     assert b.inverse(np.inf) == np.inf
     assert b(0.0) == 0
+
+
+class Terrace(growth.Growth):
+    """z², but level from z = 1 to 3, and never above 5."""
+
+    def __call__(self, z):
+        return jnp.minimum(z, 1) ** 2 + jnp.clip(z - 3, 0, 4)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_searched_inverse_goes_to_the_end_of_a_level_stretch(dtype):
+    z = Terrace().inverse(np.array([0.25, 1, 2, 5, np.inf], dtype))
+    assert_allclose(z, [0.5, 3, 4, np.inf, np.inf], rtol=20 * np.finfo(dtype).eps)
+
+
+def test_a_searched_inverse_has_a_derivative():
+    assert_allclose(jax.grad(Terrace().inverse)(0.04), 2.5)
+
+
+def test_a_sharp_loss_grows_as_declared_in_each_norm():
+    class Largest(jc.Loss):
+        def __call__(self, params, intercept=None):
+            return jnp.abs(params).max()
+
+        def start(self):
+            return jnp.zeros(4)
+
+        def sharpness(self, theta_star):
+            return jnp.ones(())
+
+    for ord in (2, np.inf):
+        assert growth.of(Largest(), np.zeros(4), ord)(np.linalg.norm(np.ones(4), ord)) == 1
+    with pytest.raises(ValueError, match="ord must be 2 or inf"):
+        growth.of(losses.GLM(X, X @ TRUTH), TRUTH, ord=1)
+
+
+def test_a_loss_may_declare_its_growth_for_the_largest_entry_alone():
+    class Plain(losses.GLM):
+        def growth(self, theta_star):
+            return jnp.array(0.5), jnp.array(0.0)
+
+    assert growth.of(Plain(X, X @ TRUTH), TRUTH).nu == 0.5
 
 
 def test_theorem_2_with_a_b_of_the_users():
