@@ -3,7 +3,7 @@
 import enum
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,9 @@ from jaxcons.noise.maps import NoiseMap
 from jaxcons.pytree import Node
 from jaxcons.requirements import NoGuarantee, Requirement
 from jaxcons.scales import Scale
+
+if TYPE_CHECKING:
+    from jaxcons.losses.glm import GLM
 
 _FAR = 32  # Newton steps.
 
@@ -327,6 +330,10 @@ class Loss(Node, ABC):
         if source.observed is None:
             raise NoGuarantee("the responses are unbounded, so say what their noise is")
         return Bootstrap()  # It allows for overdispersion, and for correlated tasks.
+
+    def as_glm(self) -> "GLM | None":
+        """The GLM that this loss is once θ is reshaped, whose certificates it then shares."""
+        return None
 
     def residuals(self, params: Array) -> Array | None:
         """`(samples, tasks)`: the responses less the means that θ gives them, if those differ."""

@@ -27,7 +27,7 @@ from jaxcons.losses.base import Loss, Point, Samples
 from jaxcons.losses.glm import GLM
 from jaxcons.losses.likelihood import deviance_unit
 from jaxcons.memory import require_room
-from jaxcons.noise import Bounded, Noise, SubGaussian
+from jaxcons.noise import Bounded, Noise
 from jaxcons.pytree import static
 from jaxcons.requirements import (
     NoGuarantee,
@@ -226,24 +226,23 @@ class Clustering(Loss):
 
     def own_rate(self, scale: Scale, noise: Noise | None, delta: Array) -> Array:
         """In place of D.9, which is false. The noise is each coordinate's, in the mixture."""
-        (q, p), n, noise = self.params_shape, self.n, noise or self.default_noise()
-        if not self.family.canonical or not isinstance(noise, Bounded | SubGaussian):
+        (q, p), n, tails = self.params_shape, self.n, (noise or self.default_noise()).envelope()
+        if not self.family.canonical or tails is None or tails.scale is not None:
             raise NoGuarantee(_NO_RATE)
         # A fold gives some samples no weight, and has an n that counts only the others.
         equal = (self.weights == self.weights.max()) | (
             (self.weights == 0) & (jnp.count_nonzero(self.weights) >= n)
         )
         enforce(Requirement("for a rate, weights", "be equal", self.weights, equal))
-        if isinstance(noise, Bounded):
+        if tails.width is not None:
             ranges = jnp.ptp(self.X, axis=0)
-            within = ranges <= 1.000001 * noise.width
+            within = ranges <= 1.000001 * tails.width
             enforce(Requirement("the range of column", "be within the width", ranges, within))
-            reach, bias = jnp.where(within.all(), noise.width / 2, jnp.nan), jnp.zeros(())
+            reach, bias = jnp.where(within.all(), tails.width / 2, jnp.nan), jnp.zeros(())
         else:
             # Clip at a level that no sample is likely to pass, and pay for the bias of clipping.
-            sigma = noise.envelope().sigma
-            reach = jnp.sqrt(2 * jnp.log(4 * n * p / delta)) * sigma
-            bias, delta = ratio(delta * sigma**2, 2 * n * reach), delta / 2
+            reach = jnp.sqrt(2 * jnp.log(4 * n * p / delta)) * tails.sigma
+            bias, delta = ratio(delta * tails.sigma**2, 2 * n * reach), delta / 2
         spread = 6 * np.sqrt(np.pi * np.log(4 * q * p) / n) + jnp.sqrt(2 * jnp.log(2 / delta) / n)
         eps = scale.l1_factor(self.start()) * (reach * spread + bias)
         return jnp.where(equal.all(), eps, jnp.nan)

@@ -279,6 +279,9 @@ class GLM(Loss):
         )
         return noise.Gaussian() if white else super().default_noise()
 
+    def as_glm(self) -> Self:
+        return self
+
     def residuals(self, params: Array) -> Array:
         return -self.counted(self.evaluate(params).cache.residual).reshape(len(self.y), -1)
 

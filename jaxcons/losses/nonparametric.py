@@ -155,6 +155,9 @@ class Nonparametric(Composed):
     def default_noise(self) -> Noise:
         return self.inner.default_noise()
 
+    def as_glm(self) -> GLM:
+        return self.inner
+
     def residuals(self, params: Array) -> Array:
         return self.inner.residuals(self.arrangement(params))
 

@@ -20,6 +20,8 @@ class Envelope(NamedTuple):
     scale: Any = None
     #: An s with `E f(e) ≤ E f(s N(0, 1))` for every convex f.
     gaussian: Any = None
+    #: Of an interval that holds each response, if there is one.
+    width: Any = None
 
 
 class Reduced(NamedTuple):
@@ -70,6 +72,11 @@ class Noise(Node):
     def independent_tasks(self) -> bool | None:
         """Whether the entries of one sample are independent too; None if that is not said."""
         return None
+
+    @property
+    def allows_t_tests(self) -> bool:
+        """Whether the noise is white and Gaussian, and its variance is left to the data."""
+        return False
 
     def reduce(self, source: NoiseMap, delta: Array) -> Reduced:
         """Remove what the bounds cannot take: an unknown scale, or dependence between samples."""

@@ -69,6 +69,10 @@ class Gaussian(SubGaussian):
     def independent_samples(self) -> bool:
         return self.cov is None or self.cov.ndim == 1
 
+    @property
+    def allows_t_tests(self) -> bool:
+        return self.sigma is None
+
     def reduce(self, source: NoiseMap, delta: Array) -> Reduced:
         if self.cov is not None:
             return Reduced(self._replace(cov=None), self._colored(source), delta)

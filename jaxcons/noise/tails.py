@@ -76,7 +76,8 @@ class Bounded(_LightTailed):
         return f"independent between samples, each within an interval of width {self.width:.4g}"
 
     def envelope(self) -> Envelope:
-        return Envelope(self.width / 2, gaussian=self.width * math.sqrt(math.pi / 8))
+        gaussian = self.width * math.sqrt(math.pi / 8)
+        return Envelope(self.width / 2, gaussian=gaussian, width=self.width)
 
 
 class SubExponential(Noise):

@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxcons.arrays import Numeric, matmul
 from jaxcons.hessians import WeightedGram
-from jaxcons.losses import GLM, Loss, Nonparametric
+from jaxcons.losses import GLM, Loss
 from jaxcons.noise import Noise
 from jaxcons.theory.intervals import Intervals
 from jaxcons.theory.intervals.of_data import intervals_of
@@ -68,8 +68,8 @@ class SharedIntervals(NamedTuple):
     ) -> "SharedIntervals | None":
         """None unless they reproduce the certificates of the first two trials."""
         first = draw(0)
-        model = first.inner if isinstance(first, Nonparametric) else first
-        if not (isinstance(model, GLM) and model.quadratic and noise.finite_sample):
+        model = first.as_glm()
+        if model is None or not (model.quadratic and noise.finite_sample):
             return None
         if model.design.shape[0] < model.design.shape[1] or model.design.sparse:
             return None

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxcons.arrays import as_parameter, as_scalar, is_traced, machine_eps, widened
-from jaxcons.losses import GLM, ExponentialFamily, GaussianGraphical, Loss, Nonparametric
+from jaxcons.losses import GaussianGraphical, Loss
 from jaxcons.losses.base import Domain
 from jaxcons.noise import Bootstrap, Gaussian, Noise
 from jaxcons.regularizers import Regularizer
@@ -228,7 +228,7 @@ def _certify(
         _require_digits(loss, precision)
         if noise is None:
             # A link that is not canonical has no rate, but its sandwich intervals hold.
-            has_rate = not isinstance(loss, GLM | Nonparametric) or loss.family.canonical
+            has_rate = (glm := loss.as_glm()) is None or glm.family.canonical
             noise = loss.default_noise() if has_rate else Bootstrap()
         if not (noise.finite_sample or asymptotic):
             raise NoGuarantee("the noise model is asymptotic, and that was declined")
@@ -270,8 +270,8 @@ def _certify(
 
 
 def _require_digits(loss: Loss, precision: float) -> None:
-    if isinstance(loss, GLM | Nonparametric) and loss.quadratic:
-        y = np.asarray(loss.y)[np.asarray(loss.samples().weights) > 0]
+    if (glm := loss.as_glm()) is not None and glm.quadratic:
+        y = np.asarray(glm.y)[np.asarray(glm.samples().weights) > 0]
         if np.any(np.ptp(y, axis=0) < 1e3 * precision * np.abs(y).max(axis=0)):
             raise NoGuarantee(
                 "y varies by little more than its rounding; center it, or use float64"
@@ -281,13 +281,23 @@ def _require_digits(loss: Loss, precision: float) -> None:
 def _assumptions(loss: Loss, noise: Noise) -> tuple[str, ...]:
     if isinstance(loss, GaussianGraphical) and isinstance(noise, Gaussian):
         return ("the samples are independent draws of one Gaussian", _TRUTH)
-    fixed = ("X and the weights do not depend on the noise",)
-    has_design = isinstance(loss, GLM | Nonparametric) and not noise.adaptive_design
-    has_tasks = (
-        loss.y.ndim > 1
-        if isinstance(loss, GLM | Nonparametric)
-        else isinstance(loss, ExponentialFamily)
-    )
-    alike = ("the entries of one sample are independent too, with the same law",)
-    tasks = alike * bool(has_tasks and noise.independent_tasks)
-    return (f"the noise is {noise.assumption}", *tasks, *(fixed * has_design), _TRUTH)
+    stated = {
+        f"the noise is {noise.assumption}": True,
+        "the entries of one sample are independent too, with the same law": (
+            _relies_on_independent_tasks(loss, noise)
+        ),
+        "X and the weights do not depend on the noise": (
+            loss.as_glm() is not None and not noise.adaptive_design
+        ),
+        _TRUTH: True,
+    }
+    return tuple(filter(stated.get, stated))
+
+
+def _relies_on_independent_tasks(loss: Loss, noise: Noise) -> bool:
+    try:
+        source = loss.noise_map()
+    except NoGuarantee:
+        return False
+    by_the_model = source.independent(noise.independent_tasks) and not source.independent(None)
+    return by_the_model and source.noise_shape(loss.start())[1] > 1

@@ -12,13 +12,12 @@ import numpy as np
 from jax import Array
 
 from jaxcons.arrays import inner
-from jaxcons.losses import GLM, Loss, Nonparametric
+from jaxcons.losses import GLM, Loss
 from jaxcons.noise import Noise
-from jaxcons.noise.simulation import draws_for
 from jaxcons.regularizers import L1, Regularizer
 from jaxcons.requirements import NoGuarantee
 from jaxcons.solvers import Solution
-from jaxcons.theory.rates import map_rate, rate, scale_of
+from jaxcons.theory.rates import declared_rate, map_rate, scale_of
 
 _EXCEEDANCES = 25  # Of a simulated level, which is valid for any number of draws.
 
@@ -44,8 +43,11 @@ def over_ball(
     if not loss.convex:
         raise NoGuarantee("the loss is not convex, so a better fit may lie anywhere")
     delta /= 1 + loss.intercept
-    # The bootstrap's pilot fits would only lower ε, and are not worth their time here.
-    eps = float(rate(loss, regularizer, noise, delta, draws=_draws(noise, delta), pilot_fits=0))
+    level = declared_rate(loss, norm, noise, np.asarray(delta))
+    if level is None:
+        # The pilot fits of `rate` would only lower the bootstrap's ε, and are not worth their time.
+        level = map_rate(loss, loss.noise_map(), norm, noise, delta, exceedances=_EXCEEDANCES)
+    eps = float(level)
 
     heights, slopes, size, scale, gain = jax.device_get(_empirical(loss, regularizer, fit))
     kappa = float(regularizer.kappa)  # type: ignore[arg-type]
@@ -85,16 +87,14 @@ def _intercept_terms(loss: Loss, fit: Solution, noise: Noise, delta: float) -> t
     m is within `max |η − m|` of the link of the true mean response, and for least squares equal
     to it. That gives a fixed term, and one per unit of `‖θ‖₁`.
     """
-    if isinstance(loss, Nonparametric):
-        fit, loss = fit._replace(params=loss.arrangement(fit.params)), loss.inner
-    if not isinstance(loss, GLM):
+    if (glm := loss.as_glm()) is None:
         raise NoGuarantee("an unpenalized intercept breaks Assumption B")
-    source = loss.noise_map()
+    source, fit = glm.noise_map(), fit._replace(params=fit.params.reshape(glm.params_shape))
     weights = np.asarray(source.gram.weights)
     constant = GLM(np.ones((len(weights), 1)), source.observed, weights=weights)
     means = constant.noise_map()._replace(units=None, entangled=source.entangled)
-    level = float(map_rate(constant, means, L1(), noise, delta, draws=_draws(noise, delta)))
-    distance, reach = _intercept_distance(loss, fit, level)
+    level = float(map_rate(constant, means, L1(), noise, delta, exceedances=_EXCEEDANCES))
+    distance, reach = _intercept_distance(glm, fit, level)
     return level * float(distance), level * float(reach)
 
 
@@ -115,7 +115,3 @@ def _intercept_distance(loss: GLM, fit: Solution, level: Array) -> tuple[Array, 
     reach = gram.design.column_peaks(jnp.sign(gram.weights), gram.center()).max()
     # Each class's shift may be off by the largest move of any.
     return distance + observed.size * wobble, reach * (1 if family.entrywise else observed.size)
-
-
-def _draws(noise: Noise, delta: float) -> int | None:
-    return None if noise.has_tail else draws_for(delta, _EXCEEDANCES)

@@ -22,13 +22,13 @@ from jaxcons.solvers.solution import is_readable
 from jaxcons.solvers.solve import check_options
 from jaxcons.theory.certificate import Certificate, certify
 from jaxcons.theory.pilots import has_support, refit_on_support
-from jaxcons.theory.rates import rate
+from jaxcons.theory.rates import METHODS, rate
 from jaxcons.theory.square_root import square_root_rate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_METHODS = ("tightest", "paper", "simulate", "sqrt")
+_METHODS = (*METHODS, "sqrt")
 _PROVED = "proved"
 
 

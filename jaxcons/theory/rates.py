@@ -18,7 +18,7 @@ from jaxcons.losses import Loss
 from jaxcons.noise import FiniteVariance, Noise
 from jaxcons.noise.levels import least_level, paper_level
 from jaxcons.noise.maps import EntryMap, NoiseMap
-from jaxcons.noise.simulation import count_draws, simulated_level
+from jaxcons.noise.simulation import count_draws, draws_for, simulated_level
 from jaxcons.regularizers import Norm, Regularizer
 from jaxcons.requirements import (
     NoGuarantee,
@@ -32,7 +32,7 @@ from jaxcons.requirements import (
 from jaxcons.solvers.problem import check_pair
 from jaxcons.theory.pilots import quiet_solve
 
-_METHODS = ("tightest", "paper", "simulate")
+METHODS = ("tightest", "paper", "simulate")
 
 
 class WeakGuaranteeWarning(UserWarning):
@@ -86,27 +86,15 @@ def rate(
     >>> print(f"{jc.rate(loss, reg.L1(), noise.SubGaussian(sigma=1.0), delta=0.05):.3f}")
     0.198
     """
-    if method not in _METHODS:
-        raise ValueError(f"method must be one of {list(_METHODS)}, not {method!r}")
+    if method not in METHODS:
+        raise ValueError(f"method must be one of {list(METHODS)}, not {method!r}")
     norm, delta = scale_of(regularizer, loss), as_scalar(delta, "delta")
-    valid_delta = probability("delta", delta)
-    valid_delta = valid_delta._replace(
-        holds=valid_delta.holds | (loss.has_sure_rate & (delta == 0))
-    )
-    enforce(valid_delta)
+    enforce(_valid_delta(loss, delta))
     if noise is not None:
         expect(noise, Noise, "noise", "noise.SubGaussian(1.0)")
 
-    own = (loss.paper_rate if method == "paper" else loss.own_rate)(norm, noise, delta)
-    if own is not None:
-        if method == "simulate" or not (noise is None or noise.independent_samples):
-            raise NoGuarantee(
-                f"{type(loss).__name__} has a rate of its own, for independent samples; it cannot "
-                "be simulated, nor take another law"
-            )
-        parts = (loss, norm) if noise is None else (loss, norm, noise)
-        sound = satisfied([valid_delta, *(r for part in parts for r in part.requirements())])
-        return jnp.where(sound, own, jnp.nan).astype(loss.start().dtype)
+    if (own := declared_rate(loss, norm, noise, delta, method)) is not None:
+        return own
 
     chosen, noise = noise is not None, noise or loss.default_noise()
     if not chosen and not noise.finite_sample:
@@ -143,6 +131,28 @@ def scale_of(regularizer: Regularizer, loss: Loss) -> Norm:
     return regularizer.scale
 
 
+def declared_rate(
+    loss: Loss, norm: Norm, noise: Noise | None, delta: Any, method: str = "tightest"
+) -> Array | None:
+    """`rate`, for a loss that proves its own; None for one that leaves that to its noise map."""
+    own = (loss.paper_rate if method == "paper" else loss.own_rate)(norm, noise, delta)
+    if own is None:
+        return None
+    if method == "simulate" or not (noise is None or noise.independent_samples):
+        raise NoGuarantee(
+            f"{type(loss).__name__} has a rate of its own, for independent samples; it cannot "
+            "be simulated, nor take another law"
+        )
+    parts = (loss, norm) if noise is None else (loss, norm, noise)
+    given = [_valid_delta(loss, delta), *(r for part in parts for r in part.requirements())]
+    return jnp.where(satisfied(given), own, jnp.nan).astype(loss.start().dtype)
+
+
+def _valid_delta(loss: Loss, delta: Any) -> Requirement:
+    inside = probability("delta", delta)
+    return inside._replace(holds=inside.holds | (loss.has_sure_rate & (delta == 0)))
+
+
 def map_rate(
     loss: Loss,
     source: NoiseMap,
@@ -152,13 +162,19 @@ def map_rate(
     method: str = "tightest",
     draws: int | None = None,
     seed: int = 0,
+    *,
+    exceedances: int | None = None,
 ) -> Array:
-    """`rate`, for this map of the noise in place of the loss's own."""
+    """`rate`, for this map of the noise in place of the loss's own.
+
+    `exceedances` sets the draws, should there be any, by how many lie beyond the quantile.
+    """
     plain, source, remaining = noise.reduce(source, delta)
     rough = not noise.finite_sample
     if rough or not plain.has_tail or method == "simulate":
         if method == "paper":
             raise NoGuarantee(f"the paper has no rate for {type(noise).__name__} noise")
+        draws = draws if exceedances is None else draws_for(remaining, exceedances)
         method, draws = "simulate", count_draws(draws, remaining, rough=rough)
     given = [probability("delta", delta), *noise.requirements()]
     stream = np.uint32(as_count(seed, "seed", 0))

@@ -10,6 +10,8 @@ from scipy import linalg, sparse, special, stats
 import jaxcons as jc
 from jaxcons import families, losses, noise
 from jaxcons import regularizers as reg
+from jaxcons.losses.composed import Composed
+from jaxcons.losses.nonparametric import Rows
 from tests.theory.monte_carlo import covers
 
 rng = np.random.default_rng(0)
@@ -277,6 +279,48 @@ def test_dependent_samples_keep_only_what_allows_for_them():
     slow = certified(losses.GLM(X, Y, intercept=True), TRUTH, noise=noise.Mixing(2, 4, 1e-3))
     assert np.isfinite(slow.upper).all()
     assert "too short" in repr(slow)
+
+
+def test_a_rate_that_needs_no_draws_is_not_refused_for_a_small_delta():
+    loss = losses.GLM(X, Y, intercept=True)
+    certificate = certified(loss, TRUTH, 1e-8, noise=noise.Mixing(2, 4, 0))
+    assert np.isfinite([*certificate.upper, certificate.excess_loss()]).all()
+    assert certificate.notes == ()
+
+
+def test_a_loss_that_is_a_glm_of_a_reshaped_theta_has_its_certificate():
+    class Column(Composed):
+        def as_glm(self):
+            return self.inner
+
+        def score(self, params, intercept):
+            return self.inner.score(params.ravel(), intercept)
+
+        def noise_map(self):
+            return self.inner.noise_map()
+
+    glm, model = losses.GLM(X, Y, intercept=True), noise.Gaussian()
+    ours = certified(Column(glm, Rows(1)), TRUTH[:, None], noise=model)
+    theirs = certified(glm, TRUTH, noise=model)
+    assert_allclose(ours.upper, theirs.upper[:, None])
+    assert_allclose(ours._ball.heights, theirs._ball.heights)
+    assert ours.assumptions == theirs.assumptions
+
+
+@pytest.mark.parametrize(
+    ("loss", "model", "stated"),
+    [
+        (losses.GLM(X, Y), noise.Gaussian(1), False),
+        (losses.GLM(X, np.c_[Y, Y]), noise.Gaussian(1), True),
+        (losses.GLM(X, np.c_[Y, Y]), noise.SubGaussian(1), False),
+        (losses.ExponentialFamily(X, families.Gaussian()), noise.Gaussian(1), True),
+        (losses.ExponentialPCA(X), noise.Gaussian(1), False),
+    ],
+)
+def test_independent_tasks_are_listed_where_they_are_assumed(loss, model, stated):
+    assert (
+        "independent too" in str(certified(loss, loss.start(), noise=model).assumptions)
+    ) == stated
 
 
 def test_the_report():

@@ -4,8 +4,7 @@ import numpy as np
 import scipy
 
 from jaxcons.losses import GLM
-from jaxcons.noise import Gaussian, Noise
-from jaxcons.noise.simulation import draws_for
+from jaxcons.noise import Noise
 from jaxcons.regularizers import L1, L2, Norm
 from jaxcons.requirements import NoGuarantee
 from jaxcons.theory.intervals.base import SLOPES_ONLY, Request
@@ -22,7 +21,7 @@ def least_squares(fit: Unpenalized, request: Request) -> Margins:
     influence = first.columns @ first.contrasts.T
     lengths = np.sqrt(weights**2 @ influence**2)
 
-    if isinstance(noise, Gaussian) and noise.sigma is None and np.ptp(weights[weights > 0]) == 0:
+    if noise.allows_t_tests and np.ptp(weights[weights > 0]) == 0:
         # The residuals are independent of the error, and misfit only makes them larger.
         sigmas = np.array([np.linalg.norm(f.terms.residual) for f in fit.tasks]) / freedom**0.5
         levels = scipy.stats.t.isf(request.delta / (2 * fit.claims), freedom) * sigmas
@@ -96,5 +95,4 @@ def _level(fit: Unpenalized, columns: np.ndarray, norm: Norm, noise: Noise, delt
     family, weights = fit.tasks[0].task.family, fit.model.weights
     responses = np.array([f.task.y - (family.concordance == 0) * f.task.offset for f in fit.tasks])
     loss = GLM(columns, responses.T, weights=weights)
-    draws = None if noise.has_tail else draws_for(delta, _EXCEEDANCES)
-    return float(map_rate(loss, loss.noise_map(), norm, noise, delta, draws=draws))
+    return float(map_rate(loss, loss.noise_map(), norm, noise, delta, exceedances=_EXCEEDANCES))

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from jaxcons.losses import GLM, Nonparametric
-from jaxcons.noise import Gaussian
+from jaxcons.losses import GLM, Loss
 from jaxcons.requirements import NoGuarantee
 from jaxcons.theory.intervals.base import Intervals, Request, intervals_for
 from jaxcons.theory.intervals.debiased import debiased
@@ -17,6 +16,17 @@ _FOR_LEAST_SQUARES, _FOR_OTHER_FAMILIES = 2, 5
 
 
 @intervals_for.register
+def _(loss: Loss, request: Request) -> Intervals | None:
+    """For every loss that registers none of its own."""
+    if (glm := loss.as_glm()) is None:
+        return None
+    if glm is not loss and request.noise.adaptive_design:
+        raise NoGuarantee("a basis that is scaled by all of the samples is not known from the past")
+    found = _of_glm(glm, request._replace(params=request.params.reshape(glm.params_shape)))
+    shape = loss.params_shape
+    return found._replace(lower=found.lower.reshape(shape), upper=found.upper.reshape(shape))
+
+
 def _of_glm(loss: GLM, request: Request) -> Intervals:
     if not loss.family.entrywise:
         raise NoGuarantee("adding a number to a row of θ changes nothing, so θ* is not unique")
@@ -29,7 +39,7 @@ def _of_glm(loss: GLM, request: Request) -> Intervals:
 
     needed = columns * (_FOR_LEAST_SQUARES if loss.quadratic else _FOR_OTHER_FAMILIES)
     if proves and loss.quadratic:  # Only an unknown σ needs a residual.
-        needed = columns + (isinstance(noise, Gaussian) and noise.sigma is None)
+        needed = columns + noise.allows_t_tests
     if n >= needed:
         fit = Unpenalized.of(model, np.asarray(loss.coefficients(request.params)), request)
         if proves and loss.quadratic:
@@ -47,13 +57,3 @@ def _of_glm(loss: GLM, request: Request) -> Intervals:
     if noise.adaptive_design:
         raise NoGuarantee(f"{reason}, and the debiased lasso needs a fixed design")
     return debiased(model, request, reason, loss.params_shape)
-
-
-@intervals_for.register
-def _of_bases(loss: Nonparametric, request: Request) -> Intervals:
-    if request.noise.adaptive_design:
-        raise NoGuarantee("a basis that is scaled by all of the samples is not known from the past")
-    params = request.params.reshape(loss.inner.params_shape)
-    found = _of_glm(loss.inner, request._replace(params=params))
-    shape = loss.params_shape
-    return found._replace(lower=found.lower.reshape(shape), upper=found.upper.reshape(shape))
