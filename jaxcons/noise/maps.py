@@ -12,6 +12,7 @@ from jaxcons.arrays import inner, machine_eps, matmul, ratio, root
 from jaxcons.conjugate_gradient import conjugate_gradient
 from jaxcons.design import DenseDesign
 from jaxcons.hessians import WeightedGram
+from jaxcons.memory import require_room
 from jaxcons.pytree import Node, static
 
 _SPARE_SAMPLES = 6  # With fewer left over, a regression's residuals say too little of σ.
@@ -204,6 +205,12 @@ class EntryMap(NoiseMap):
         assert self.observed is not None
         pooled = NoiseMap.of_sums(jnp.asarray(self.scales), observed=self.observed.reshape(-1, 1))
         return pooled.residual_squares()
+
+
+def equal_weights(n: int, dtype: Any) -> Array:
+    """`1 / n` for each sample, for a loss that keeps only their mean and so may have any n."""
+    require_room("a weight per sample", (n,), dtype, "make n smaller", copies=2)
+    return jnp.full(n, 1 / n, dtype)
 
 
 def upper_root(covariance: Array) -> Array:

@@ -89,7 +89,8 @@ class Toeplitz(RandomDesign):
         return matmul(frame * jnp.sign(upper.diagonal()), self.triangle(key, shape, dtype))
 
     def triangle(self, key: Array, shape: tuple[int, int], dtype: Any) -> Array:
-        return _autoregression(bartlett(jax.random.fold_in(key, 1), *shape, dtype), self.rho)
+        n, p = shape
+        return _autoregression(bartlett(jax.random.fold_in(key, 1), float(n), p, dtype), self.rho)
 
 
 @dataclass(frozen=True)
@@ -119,8 +120,11 @@ DESIGNS: dict[str, RandomDesign] = {
 
 
 @partial(jax.jit, static_argnames=("p", "dtype"))
-def bartlett(key: Array, n: Array | int, p: int, dtype: Any) -> Array:
-    """The Cholesky factor of `ZᵀZ`, for a standard normal Z with n ≥ p rows and p columns."""
+def bartlett(key: Array, n: Array | float, p: int, dtype: Any) -> Array:
+    """The Cholesky factor of `ZᵀZ`, for a standard normal Z with n ≥ p rows and p columns.
+
+    Give a large n as a float, since the whole numbers of JAX may end at 2³¹.
+    """
     above, on = jax.random.split(key)
     lengths = jnp.sqrt(jax.random.chisquare(on, n - jnp.arange(p, dtype=dtype), dtype=dtype))
     return jnp.triu(jax.random.normal(above, (p, p), dtype), 1) + jnp.diag(lengths)

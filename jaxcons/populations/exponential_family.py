@@ -5,14 +5,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxcons import losses
-from jaxcons.arrays import as_numeric, float_dtype, is_traced
+from jaxcons.arrays import as_numeric, float_dtype
 from jaxcons.families import Family
 from jaxcons.losses.custom import as_pytree
 from jaxcons.noise import Noise
+from jaxcons.noise.maps import equal_weights
 from jaxcons.populations.base import Population
 from jaxcons.populations.errors import with_errors
 from jaxcons.populations.means import draw_mean, has_law_of_mean
@@ -78,9 +78,8 @@ class ExponentialFamily(Population):
             at_zero = value_and_mean(jnp.zeros_like(theta_star))
             init = jnp.where(jnp.isfinite(at_zero[0] + at_zero[1].sum()), 0, theta_star)
         enforce(finite("the mean at theta_star", mean))
-        xp: Any = jnp if is_traced(mean) else np
-        rows = xp.broadcast_to(mean, (n, *mean.shape))
-        return losses.ExponentialFamily(rows, A, init=init, keep_samples=False)
+        loss = losses.ExponentialFamily(mean[None], A, init=init, keep_samples=False)
+        return loss._replace(weights=equal_weights(n, mean.dtype))
 
     def draw(self, key: Array, expected: losses.Loss) -> losses.ExponentialFamily:
         assert isinstance(expected, losses.ExponentialFamily)

@@ -1,5 +1,6 @@
 """The mean of n draws from a family, at a cost that does not grow with n where its law is known."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -47,7 +48,12 @@ def multinomial(key: Array, n: int, probabilities: Array) -> Array:
 def _binomial(key: Array, n: int, count: Array | int, probabilities: Array) -> Array:
     if n * machine_eps(probabilities) > 2:
         raise ValueError(f"{probabilities.dtype} cannot count to n = {n}; use float64")
-    return jax.random.binomial(key, count, probabilities, dtype=probabilities.dtype)
+    # JAX's sampler multiplies rounded logarithms by the count, so that in float32 its variance is
+    # 3% low at 1.6e7. At 1e6 no such loss shows, and binomials add.
+    dtype, pieces = probabilities.dtype, math.ceil(8 * n * machine_eps(probabilities))
+    whole, left = jnp.divmod(jnp.asarray(count, dtype)[..., None], pieces)
+    counts = whole + (jnp.arange(pieces) < left)
+    return jax.random.binomial(key, counts, probabilities[..., None], dtype=dtype).sum(axis=-1)
 
 
 def _with_less_spread(family: Family, key: Array, mean: Array, n: int) -> Array:

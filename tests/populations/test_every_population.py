@@ -11,6 +11,8 @@ from scipy.stats import ks_2samp, norm
 import jaxcons as jc
 from jaxcons import families, losses, noise, populations
 from jaxcons import regularizers as reg
+from jaxcons.noise.base import Envelope
+from jaxcons.populations.means import draw_mean
 
 pytestmark = pytest.mark.slow
 
@@ -112,6 +114,26 @@ def test_a_mean_drawn_at_once_has_the_law_of_the_mean_of_the_draws(family):
         ks_2samp(*(np.round(np.asarray(x) @ probes, 9) for x in (direct, long))).pvalue.min()
         > LEVEL
     )
+
+
+def test_the_mean_of_very_many_flips_keeps_its_variance_in_float32():
+    n, draws = 16_000_001, 200_000
+    chances = jnp.full(draws + 1, 0.3, "float32").at[0].set(1)
+    sure, *means = np.asarray(draw_mean(families.Bernoulli(), jax.random.key(0), chances, n), float)
+    assert sure == pytest.approx(1, abs=1e-7)
+    error = np.mean((np.array(means) - 0.3) ** 2) / (0.21 / n) - 1
+    assert abs(error) < norm.isf(LEVEL / 2) * np.sqrt(2 / draws)
+
+
+def test_clustering_takes_any_noise_with_a_sub_gaussian_envelope():
+    class Own(jc.Noise):
+        def envelope(self):
+            return Envelope(1.0)
+
+    loss = losses.Clustering(np.zeros((400, 5)))
+    assert jc.rate(loss, reg.L1(), Own()) == jc.rate(loss, reg.L1(), noise.SubGaussian(1.0))
+    with pytest.raises(jc.NoGuarantee, match="heavier tails"):
+        jc.rate(loss, reg.L1(), noise.SubExponential(1.0, 1.0))
 
 
 def test_counts_of_states_and_a_wishart_have_the_laws_of_the_samples():
