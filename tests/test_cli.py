@@ -1,3 +1,5 @@
+import errno
+import os
 import shlex
 import subprocess
 import sys
@@ -25,7 +27,7 @@ def contents(folder="."):
 def _blank_figures(monkeypatch, request):
     # Laying a figure out takes longer than the quick sweeps do.
     if not request.node.get_closest_marker("slow"):
-        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, path, dpi: path.touch())
+        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
 
 
 def stop_after_one_chunk(monkeypatch, error):
@@ -119,6 +121,44 @@ def test_a_failed_overwrite_loses_nothing(monkeypatch):
     (kept,) = Path("out").glob("replaced-by-sweep-*/result.npz")
     assert kept.read_bytes() == before[Path("out/result.npz")]
     assert main([*QUICK, "--out", "out", "--seed", "1", "--resume"]) == 0
+
+
+@pytest.mark.slow
+def test_a_write_that_the_system_refuses_loses_nothing(monkeypatch):
+    pytest.importorskip("resource")
+    arguments = [*QUICK, "--trials", "200", "--out", "out", "--resume"]
+    code = """import resource, sys, matplotlib.pyplot
+from jaxcons.cli import main
+resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+sys.exit(main(sys.argv[1:]))"""
+
+    def resume_with_no_room(name):
+        before, environment = (
+            contents(),
+            os.environ | {"PYTHONPATH": str(Path(jc.__file__).parents[1])},
+        )
+        command = [sys.executable, "-B", "-c", code, *arguments]
+        run = subprocess.run(command, capture_output=True, text=True, env=environment)
+        assert run.returncode == 2
+        assert f"{os.strerror(errno.EFBIG)}: 'out/{name}'" in run.stderr
+        assert contents() == before
+
+    assert main([*QUICK, "--trials", "200", "--out", "whole"]) == 0
+    stop_after_one_chunk(monkeypatch, KeyboardInterrupt)
+    assert main(arguments) == 130
+    resume_with_no_room("result.npz")
+    assert main(arguments) == 0
+    assert_array_equal(jc.load("out/result.npz").deviations, jc.load("whole/result.npz").deviations)
+    resume_with_no_room("summary.csv")
+
+
+def test_a_damaged_list_of_options_leaves_the_checkpoint_to_refuse_a_change(capsys):
+    arguments = [*QUICK, "--out", "out", "--resume"]
+    assert main(arguments) == 0
+    Path("out/sweep.json").write_text("{")
+    assert main([*arguments, "--seed", "1"]) == 2
+    assert "different seed" in capsys.readouterr().err
+    assert main(arguments) == 0
 
 
 @pytest.mark.slow

@@ -34,8 +34,7 @@ def claimed(options: argparse.Namespace, names: Sequence[str]) -> Iterator[Path]
     record, paths = folder / f"{options.command}.json", [folder / name for name in names]
     chosen = {name: value for name, value in vars(options).items() if name not in INCIDENTAL}
     if options.resume and paths[0].exists():
-        if record.exists():  # Without it the checkpoint still refuses, but names no option.
-            _refuse_changes(record, chosen)
+        _refuse_changes(record, chosen)
         yield folder
     elif options.overwrite or not any(path.exists() for path in paths):
         with _undone_if_refused(folder, [*paths, record], replaced):
@@ -78,7 +77,10 @@ def _has_trials(checkpoint: Path) -> bool:
 
 
 def _refuse_changes(record: Path, chosen: Mapping[str, Any]) -> None:
-    saved = json.loads(record.read_text())
+    try:
+        saved = json.loads(record.read_text())
+    except (FileNotFoundError, ValueError):
+        return  # The checkpoint still refuses a change, but names no option.
     changes = [
         f"--{name.replace('_', '-')} was {_shown(saved.get(name))}, and is now {_shown(value)}"
         for name, value in chosen.items()
@@ -96,13 +98,14 @@ def _shown(value: Any) -> str:
 
 def write_csv(path: Path, columns: Mapping[str, Any]) -> None:
     """Write the columns under their names."""
-    with path.open("w", newline="") as file:
+    with storage.replacing(path, "w", newline="") as file:
         csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
 
 
 def write_figure(path: Path, figure: "Figure", dpi: int = 300) -> None:
-    """Write the figure, and close it."""
+    """Write the figure as a PNG, and close it."""
     import matplotlib.pyplot as plt
 
-    figure.savefig(path, dpi=dpi)
+    with storage.replacing(path) as file:
+        figure.savefig(file, format="png", dpi=dpi)
     plt.close(figure)

@@ -27,7 +27,7 @@ class Check:
 
     @classmethod
     def of(cls, result: "SweepResult", level: float) -> "Check":
-        from scipy.special import bdtrc
+        from scipy.stats import binom
 
         within = result.deviations <= result.eps_theory[:, None]
         trials, exceedances = within.shape[1], np.sum(~within, axis=1)
@@ -44,7 +44,7 @@ class Check:
             delta=result.delta,
             level=level,
             exceedances=exceedances,
-            p_values=bdtrc(exceedances - 1, trials, result.delta),
+            p_values=binom.sf(exceedances - 1, trials, result.delta),
             tested=tuple(int(fits.sum()) for fits, _ in promised),
             violations=tuple(int(np.sum(fits & ~kept)) for fits, kept in promised),
             fits=result.converged.size,

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 from jax.sharding import Mesh
 
 from jaxcons.sweeps import storage
@@ -45,18 +46,21 @@ class Checkpoint:
     def __enter__(self) -> None:
         # Hosts that disagreed would wait on each other for ever, or mix two experiments.
         if self.hosts > 1:
-            digests = self._gathered(digest([self.configuration, self.tally.done.tolist()]))
+            # The room sets the size of the chunks, which the hosts run together.
+            own = digest([self.configuration, self.tally.done.tolist(), str(self.tally.room)])
+            digests = multihost_utils.process_allgather(np.frombuffer(own.encode(), np.uint8))
             if np.any(digests != digests[0]):
                 raise ValueError(
-                    "the hosts disagree: each must call sweep with the same settings, and see "
-                    "the same checkpoint, on a shared file system"
+                    "the hosts disagree: each must call sweep with the same settings and "
+                    "memory_limit, and see the same checkpoint, on a shared file system"
                 )
         self.save()  # Before the trials, so that a bad path costs no work.
 
     def __exit__(self, kind: type | None, *details: object) -> None:
         self.save()
         if kind is None and self.hosts > 1:
-            self._gathered("done")  # No host may go on to read the file before it is written.
+            # No host may go on to read the file before it is written.
+            multihost_utils.sync_global_devices("jaxcons sweep")
 
     def save(self, *, if_due: bool = False) -> None:
         """Write the file, if there is anything new."""
@@ -78,12 +82,6 @@ class Checkpoint:
             f"{self.path} is from a sweep with a different {changed}, and was left as it is; "
             "restore that, or choose another checkpoint"
         )
-
-    def _gathered(self, text: str) -> np.ndarray:
-        """Each host's text, once all have come this far."""
-        from jax.experimental.multihost_utils import process_allgather
-
-        return process_allgather(np.frombuffer(text.encode(), np.uint8))
 
     def _resume(self, path: Path) -> None:
         theirs = json.loads(storage.read(path, [storage.CONFIGURATION])[storage.CONFIGURATION])

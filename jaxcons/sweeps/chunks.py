@@ -1,5 +1,6 @@
 """Run trials in compiled chunks that fit a memory limit, on one device or on a mesh."""
 
+import math
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,7 +14,7 @@ from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxcons.arrays import on_cpu
-from jaxcons.memory import readable, require_room
+from jaxcons.memory import machine_memory, readable, require_room
 
 # How many numbers the largest array may hold across the trials of a chunk, on one device.
 _ENTRIES_ON_CPU, _ENTRIES_ON_ACCELERATOR = 2**16, 2**24
@@ -36,15 +37,10 @@ def chunks(
 
     `room` is the number of bytes that this process's devices may use between them.
     """
-    from joblib import cpu_count
-
     require_room("one trial", (experiment.trial_size,), np.float32, "make n or θ smaller")
     mesh = None if mesh is None else Mesh(mesh.devices.ravel(), "trials")
-    devices = 1 if mesh is None else mesh.size
-    # A chunk that fits in a core's cache is too small for XLA to spread over the cores.
-    threads = cpu_count() if mesh is None and on_cpu() else 1
-    lanes = _lanes(experiment, -(-trials // (devices * threads)), mesh, room and room / threads)
-    program, x64 = _compile(experiment, lanes, mesh), jax.config.jax_enable_x64
+    devices, x64 = 1 if mesh is None else mesh.size, jax.config.jax_enable_x64
+    program, lanes, threads = _plan(experiment, -(-trials // devices), mesh, room)
 
     def run(first: int) -> tuple[int, dict[str, np.ndarray]]:
         with jax.enable_x64(x64):  # Each thread has a setting of its own.
@@ -63,25 +59,39 @@ def chunks(
         yield from (chunk.result() for chunk in running)
 
 
-def _lanes(experiment: Trials, trials: int, mesh: Mesh | None, room: float | None) -> int:
-    """The most trials that a device should run at once."""
-    entries = _ENTRIES_ON_CPU if on_cpu() else _ENTRIES_ON_ACCELERATOR
-    most = entries / experiment.trial_size
-    while True:
+def _plan(
+    experiment: Trials, trials: int, mesh: Mesh | None, room: float | None
+) -> tuple[jax.stages.Compiled, int, int]:
+    """For a device with so many trials: its program, the trials in a chunk, and chunks at once."""
+    from joblib import cpu_count
+
+    threads, limit = 1, "memory_limit"
+    if mesh is None and on_cpu():
+        # A chunk that fits in a core's cache is too small for XLA to spread over the cores.
+        threads = cpu_count()
+        if room is None:
+            room, limit = machine_memory(), "this machine's memory"
+    each = -(-trials // threads)
+    most = (_ENTRIES_ON_CPU if on_cpu() else _ENTRIES_ON_ACCELERATOR) / experiment.trial_size
+    while True:  # The lanes fall in each round.
         # Equal chunks share one compiled program, and waste few lanes.
-        lanes = int(np.ceil(trials / np.ceil(trials / max(1, int(most)))))
-        if room is None or (needed := _bytes(experiment, lanes, mesh)) <= room:
-            return lanes
+        lanes = math.ceil(each / math.ceil(each / max(1, int(most))))
+        program = _compile(experiment, lanes, mesh)
+        if room is None or threads * (needed := _bytes(program, mesh)) <= room:
+            return program, lanes, threads
         if lanes == 1:
-            raise MemoryError(
-                f"memory_limit is too low by {readable(needed - room)} for one trial at a time; "
-                "raise it, or make n or θ smaller"
-            )
-        most = 0.9 * lanes * room / needed
+            break
+        most = 0.9 * lanes * room / (threads * needed)
+    if needed > room:
+        raise MemoryError(
+            f"{limit} is too low by {readable(needed - room)} for one trial at a time; "
+            "allow more, or make n or θ smaller"
+        )
+    return program, 1, int(room // needed)
 
 
-def _bytes(experiment: Trials, lanes: int, mesh: Mesh | None) -> int:
-    used = _compile(experiment, lanes, mesh).memory_analysis()
+def _bytes(program: jax.stages.Compiled, mesh: Mesh | None) -> int:
+    used = program.memory_analysis()
     assert used is not None
     each = used.argument_size_in_bytes + used.temp_size_in_bytes + used.output_size_in_bytes
     return each * (1 if mesh is None else len(mesh.local_devices))

@@ -87,27 +87,34 @@ def sweep(
     if alphas is not None and lams is not None:
         raise ValueError("give alphas or lams, not both")
     check_options(solve_options, "solver")
-    ns = np.atleast_1d(_counts(ns, "ns"))
-    trials = _counts(as_scalar(trials, "trials"), "trials").item()
+    ns, seed = np.atleast_1d(_counts(ns, "ns")), as_count(seed, "seed", 0)
+    enforce(Requirement("ns", "be below 2**32", ns, ns < 2**32))  # A key takes no more of n.
+    ns, trials = ns.astype(int), int(_counts(as_scalar(trials, "trials"), "trials"))
     swept, given = ("alphas", alphas) if lams is None else ("lams", lams)
     grid = np.ravel(as_parameter([] if given is None else given, swept))
     enforce(nonnegative(swept, grid), probability("delta", as_scalar(delta, "delta")))
-    is_seed = isinstance(seed, int | np.integer) and 0 <= seed < 2**32
-    enforce(Requirement("seed", "be a whole number below 2**32", seed, is_seed))
     if certified is not None or not grid.size:
         certified = as_count(0 if certified is None else certified, "certified", 0)
     if mesh is not None:
         expect(mesh, Mesh, "mesh", 'jax.make_mesh((jax.device_count(),), ("trials",))')
-    study = ns, swept, grid, trials, certified, float(delta), int(seed), noise, rate, solve_options
+    study = ns, swept, grid, trials, certified, float(delta), seed, noise, rate, solve_options
     settings = Settings(population, regularizer, *study)
 
     tally = Tally(settings, memory_limit)
     file = Checkpoint(checkpoint, settings, tally, mesh)
     total, initial = len(ns) * trials, int(tally.done.sum())
+
+    def stage_at(n: int) -> tuple[Stage, Noise]:
+        with limited_to(tally.room):
+            return Stage.of(settings, n)
+
     with file, progress_bar(total, "trial", file.writes and progress, initial=initial) as bar:
-        for row, n in enumerate(ns.tolist()):
-            with limited_to(tally.room):
-                stage, assumed = Stage.of(settings, n)
+        # A sweep that must fail should do so at once. The least n is cheap to try beforehand, and
+        # the largest, which may not fit, runs first, after any that a checkpoint has begun.
+        if len(ns) > 1:
+            stage_at(ns.min().item())
+        for row in np.lexsort((-ns, tally.done == 0)).tolist():
+            stage, assumed = stage_at(n := ns[row].item())
             if tally.done[row] and not tally.came_from(row, stage):
                 raise file.refusal(f"design, sampler or rate at n = {n}")
             if tally.done[row] == trials:
@@ -136,4 +143,4 @@ def _counts(values: Any, name: str) -> np.ndarray:
         raise ValueError(f"{name} must hold one or more whole numbers, not shape {counts.shape}")
     enforce(positive(name, counts))
     enforce(Requirement(name, "be whole numbers", counts, counts % 1 == 0))
-    return counts.astype(int)
+    return counts

@@ -1,12 +1,13 @@
 """The arrays of a result while a sweep fills them."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from jaxcons.arrays import as_scalar, float_dtype
 from jaxcons.memory import machine_memory, readable
-from jaxcons.requirements import enforce, positive
+from jaxcons.requirements import as_count, enforce, positive
 from jaxcons.sweeps.result import SweepResult
 from jaxcons.sweeps.settings import Settings
 from jaxcons.sweeps.stage import Stage
@@ -31,16 +32,16 @@ class Tally:
             ("excess_loss", "error", "gap"): (real, grid, trials),
             ("signs_recovered", "plain_signs_recovered", "converged"): (bool, grid, trials),
         }
-        empty = {
-            name: np.broadcast_to(np.zeros((), dtype), (sizes, *shape))
+        arrays = {
+            name: ((sizes, *shape), np.dtype(dtype))
             for names, (dtype, *shape) in layout.items()
             for name in names
         }
+        kept = sum(math.prod(shape) * dtype.itemsize for shape, dtype in arrays.values())
         #: The bytes that the limit leaves for the trials under way.
-        self.room = _room(memory_limit, sum(array.nbytes for array in empty.values()))
-        self.fields: dict[str, Any] = {
-            name: np.zeros(x.shape, x.dtype) for name, x in empty.items()
-        }
+        self.room = _room(memory_limit, kept)
+        as_count(trials, "trials", 1)  # A trial's key takes its index in 32 bits.
+        self.fields: dict[str, Any] = {name: np.zeros(*kind) for name, kind in arrays.items()}
         self.fields |= {name: getattr(settings, name) for name in ("ns", "delta", "seed", "swept")}
 
     @property
@@ -78,13 +79,15 @@ class Tally:
 
 
 def _room(memory_limit: Any, kept: int) -> float | None:
-    name, limit = "this machine's memory", float(machine_memory())
+    limits: dict[str, float] = {}
     if memory_limit is not None:
-        name, limit = "memory_limit", float(as_scalar(memory_limit, "memory_limit (in bytes)"))
-        enforce(positive(name, np.asarray(limit)))
-    if kept >= limit:
-        raise MemoryError(
-            f"the result alone takes {readable(kept)}, and {name} is {readable(limit)}; "
-            "ask for fewer trials, sample sizes or values of α"
-        )
-    return None if memory_limit is None else limit - kept
+        given = as_scalar(memory_limit, "memory_limit (in bytes)")
+        enforce(positive("memory_limit", given))
+        limits["memory_limit"] = float(given)
+    for name, limit in (limits | {"this machine's memory": machine_memory()}).items():
+        if kept >= limit:
+            raise MemoryError(
+                f"the result alone takes {readable(kept)}, and {name} is {readable(limit)}; "
+                "ask for fewer trials, sample sizes or values of α"
+            )
+    return limits["memory_limit"] - kept if limits else None

@@ -140,8 +140,36 @@ def test_a_full_disk_leaves_the_last_checkpoint(added, monkeypatch):
 def test_a_memory_limit_that_cannot_be_met_is_refused():
     with pytest.raises(MemoryError, match="the result alone takes"):
         run(trials=10**12, memory_limit=2e9)
+    with pytest.raises(MemoryError, match="this machine's memory"):
+        run(trials=10**12, memory_limit=1e18)
+    with pytest.raises(MemoryError, match="the result alone takes"):
+        run(trials=1e30)
     with pytest.raises(MemoryError, match="too low"):
         run(alphas=None, trials=1, memory_limit=400)
+
+
+def test_a_size_that_must_fail_does_so_before_any_trial(added):
+    with pytest.raises(MemoryError, match="the design"):
+        run(populations.GLM(TRUTH, noise="bounded"), ns=[50, 10**6, 100])
+    with pytest.raises(MemoryError, match="a weight per sample"):
+        run(populations.ExponentialFamily(TRUTH, jc.families.Gaussian()), ns=[50, 10**6])
+    with pytest.raises(ValueError, match="q must be at least"):
+        run(populations.Nonparametric([[1.0, 0.5]], q=lambda n: n // 50))
+    assert added == []
+
+
+@pytest.mark.parametrize("limited_by", ["memory_limit", "machine"])
+def test_fewer_cores_work_if_the_memory_holds_a_trial_for_only_some(limited_by, monkeypatch):
+    pools, pool, room = [], chunks.ThreadPoolExecutor, SETTINGS["memory_limit"]
+    unbroken()
+    monkeypatch.setattr("joblib.cpu_count", lambda: 1000)
+    monkeypatch.setattr(chunks, "ThreadPoolExecutor", lambda n: pools.append(n) or pool(n))
+    monkeypatch.setattr(chunks, "machine_memory", lambda: room)
+    with jax.default_device(jax.devices("cpu")[0]):
+        monkeypatch.setattr(chunks, "on_cpu", lambda: True)
+        found = run(memory_limit=room if limited_by == "memory_limit" else None)
+    assert_same(found, unbroken(), close)
+    assert 1 < max(pools) < 100
 
 
 def test_four_devices_and_other_chunks_give_the_same_trials(monkeypatch):
@@ -173,6 +201,8 @@ def test_two_processes_give_the_same_trials():
 mesh = jax.make_mesh((4,), ("trials",))
 with pytest.raises(ValueError, match="hosts disagree"):
     run(mesh=mesh, seed=jax.process_index())
+with pytest.raises(ValueError, match="hosts disagree"):
+    run(mesh=mesh, memory_limit=1e6 + jax.process_index())
 for _ in range(2):
     run(mesh=mesh, checkpoint="shared.npz", memory_limit=None).save(f"host-{sys.argv[2]}.npz")
 """

@@ -1,3 +1,4 @@
+import pickle
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -87,6 +88,17 @@ def test_the_binomial_test_passes_an_exact_rate_and_fails_past_its_critical_coun
         assert replace(result(), eps_theory=eps).check().ok == ok
 
 
+def test_the_binomial_test_keeps_its_digits_for_many_trials():
+    # At δ = 1/2, more than half of an odd number of trials has a chance of exactly 1/2.
+    trials, one = 2 * 10**7 + 1, run(None, ns=[50])
+    fits = {
+        name: np.zeros((1, 0, trials), x.dtype) for name, x in vars(one).items() if np.ndim(x) == 3
+    }
+    deviations = np.resize(np.float16([2, 0]), (1, trials))
+    many = replace(one, delta=0.5, eps_theory=np.ones(1), deviations=deviations, **fits)
+    assert_allclose(many.check().p_values, 0.5, rtol=1e-9)
+
+
 @pytest.mark.parametrize(
     ("field", "theorem"), [("excess_loss", 0), ("error", 1), ("signs_recovered", 2)]
 )
@@ -139,6 +151,7 @@ def test_panels_go_into_the_axes_given():
     assert result().plot(ax=left) is result().plot(right, "error") is figure
     assert_allclose(left.lines[1].get_ydata(), result().eps_empirical)
     assert_allclose(right.lines[0].get_ydata(), np.quantile(result().error[:, 0], 0.95, axis=1))
+    assert right.get_title() == "Error (Theorem 2)"  # In the user's style, which centers it.
     with pytest.raises(ValueError, match="panel must"):
         run(None).plot(panel="error")
 
@@ -223,8 +236,10 @@ def test_damaged_foreign_and_newer_files_are_refused():
     Path("cut.npz").write_bytes(Path("whole.npz").read_bytes()[:2000])
     np.savez("foreign.npz", X=np.ones(3))
     np.savez("newer.npz", jaxcons_sweep_format=99)
+    np.savez("odd.npz", jaxcons_sweep_format=[1, 2])
     for name, cause in [
         ("cut", "damaged"),
+        ("odd", "not a jaxcons sweep"),
         ("foreign", "not a jaxcons sweep"),
         ("newer", "format 99"),
     ]:
@@ -232,13 +247,57 @@ def test_damaged_foreign_and_newer_files_are_refused():
             jc.load(f"{name}.npz")
 
 
+def test_no_flipped_bit_gives_another_result_or_an_obscure_error():
+    saved = run(None, trials=5000)
+    saved.save("whole.npz")
+    whole = Path("whole.npz").read_bytes()
+    # From 5000 trials to 1000, which leaves most of the entry unread; then the archive's index.
+    shape = whole.index(b"(2, 5000)", whole.index(b"certified_signs_recovered.npy")) + 4
+    for place in [shape, *range(shape - 70, shape), *range(len(whole) - 150, len(whole))]:
+        flipped = bytearray(whole)
+        flipped[place] ^= 4
+        Path("flipped.npz").write_bytes(flipped)
+        try:
+            found = vars(jc.load("flipped.npz"))
+        except ValueError as error:
+            found = str(error)
+        if isinstance(found, str):
+            assert "flipped.npz is damaged" in found
+        else:
+            np.testing.assert_equal(found, vars(saved))
+
+
+def test_opening_a_file_runs_no_code():
+    class Marker:
+        def __reduce__(self):
+            return Path.touch, (Path("ran"),)
+
+    result().save("whole.npz")
+    with np.load("whole.npz") as archive:
+        np.savez("objects.npz", **{**archive, "seed": np.array(Marker())})
+    Path("pickle.npz").write_bytes(pickle.dumps(Marker()))
+    for name in ("objects.npz", "pickle.npz"):
+        with pytest.raises(ValueError, match="not a jaxcons sweep"):
+            jc.load(name)
+    assert not Path("ran").exists()
+
+
+def test_n_may_pass_the_whole_numbers_of_32_bits():
+    population = populations.GLM(TRUTH, design="gaussian")
+    with jax.enable_x64(False):
+        swept = jc.sweep(population, reg.L1(), [3e9], trials=50)
+    assert 0.1 < swept.eps_empirical / swept.eps_theory < 1.2
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
         ({"ns": [100, 0]}, r"ns\[1\] is 0"),
         ({"ns": [10.5]}, "whole numbers"),
+        ({"ns": [1e30]}, "ns must be below"),
         ({"ns": []}, "ns must hold"),
         ({"seed": None}, "seed must"),
+        ({"seed": 2**32}, "seed must"),
         ({"trials": 0}, "trials must"),
         ({"alphas": [-1]}, "alphas must"),
         ({"lams": [1]}, "not both"),
