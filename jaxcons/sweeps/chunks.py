@@ -77,24 +77,28 @@ def _plan(
         # Equal chunks share one compiled program, and waste few lanes.
         lanes = math.ceil(each / math.ceil(each / max(1, int(most))))
         program = _compile(experiment, lanes, mesh)
-        if room is None or threads * (needed := _bytes(program, mesh)) <= room:
+        if room is None:
+            return program, lanes, threads
+        shared, own = _bytes(program, mesh)
+        if shared + threads * own <= room:
             return program, lanes, threads
         if lanes == 1:
             break
-        most = 0.9 * lanes * room / (threads * needed)
-    if needed > room:
+        most = 0.9 * lanes * (room - shared) / (threads * own)
+    if shared + own > room:
         raise MemoryError(
-            f"{limit} is too low by {readable(needed - room)} for one trial at a time; "
+            f"{limit} is too low by {readable(shared + own - room)} for one trial at a time; "
             "allow more, or make n or θ smaller"
         )
-    return program, 1, int(room // needed)
+    return program, 1, int((room - shared) // own)
 
 
-def _bytes(program: jax.stages.Compiled, mesh: Mesh | None) -> int:
-    used = program.memory_analysis()
+def _bytes(program: jax.stages.Compiled, mesh: Mesh | None) -> tuple[int, int]:
+    """What all chunks share, and what each takes for itself."""
+    used, devices = program.memory_analysis(), 1 if mesh is None else len(mesh.local_devices)
     assert used is not None
-    each = used.argument_size_in_bytes + used.temp_size_in_bytes + used.output_size_in_bytes
-    return each * (1 if mesh is None else len(mesh.local_devices))
+    own = used.temp_size_in_bytes + used.output_size_in_bytes
+    return devices * used.argument_size_in_bytes, devices * own
 
 
 def _compile(experiment: Trials, lanes: int, mesh: Mesh | None) -> jax.stages.Compiled:

@@ -165,8 +165,8 @@ def test_fewer_cores_work_if_the_memory_holds_a_trial_for_only_some(limited_by, 
     monkeypatch.setattr("joblib.cpu_count", lambda: 1000)
     monkeypatch.setattr(chunks, "ThreadPoolExecutor", lambda n: pools.append(n) or pool(n))
     monkeypatch.setattr(chunks, "machine_memory", lambda: room)
+    monkeypatch.setattr(chunks, "on_cpu", lambda: True)
     with jax.default_device(jax.devices("cpu")[0]):
-        monkeypatch.setattr(chunks, "on_cpu", lambda: True)
         found = run(memory_limit=room if limited_by == "memory_limit" else None)
     assert_same(found, unbroken(), close)
     assert 1 < max(pools) < 100
