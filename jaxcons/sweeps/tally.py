@@ -1,14 +1,16 @@
 """The arrays of a result while a sweep fills them."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from jaxcons.arrays import as_scalar, float_dtype
 from jaxcons.memory import machine_memory, readable
-from jaxcons.requirements import enforce, positive
-from jaxcons.sweeps.experiment import Experiment, Settings
+from jaxcons.requirements import as_count, enforce, positive
 from jaxcons.sweeps.result import SweepResult
+from jaxcons.sweeps.settings import Settings
+from jaxcons.sweeps.stage import Stage
 from jaxcons.sweeps.storage import DONE
 
 
@@ -30,16 +32,16 @@ class Tally:
             ("excess_loss", "error", "gap"): (real, grid, trials),
             ("signs_recovered", "plain_signs_recovered", "converged"): (bool, grid, trials),
         }
-        empty = {
-            name: np.broadcast_to(np.zeros((), dtype), (sizes, *shape))
+        arrays = {
+            name: ((sizes, *shape), np.dtype(dtype))
             for names, (dtype, *shape) in layout.items()
             for name in names
         }
+        kept = sum(math.prod(shape) * dtype.itemsize for shape, dtype in arrays.values())
         #: The bytes that the limit leaves for the trials under way.
-        self.room = _room(memory_limit, sum(array.nbytes for array in empty.values()))
-        self.fields: dict[str, Any] = {
-            name: np.zeros(x.shape, x.dtype) for name, x in empty.items()
-        }
+        self.room = _room(memory_limit, kept)
+        as_count(trials, "trials", 1)  # A trial's key takes its index in 32 bits.
+        self.fields: dict[str, Any] = {name: np.zeros(*kind) for name, kind in arrays.items()}
         self.fields |= {name: getattr(settings, name) for name in ("ns", "delta", "seed", "swept")}
 
     @property
@@ -47,27 +49,27 @@ class Tally:
         """For each n, the number of trials."""
         return self.fields[DONE]
 
-    def came_from(self, row: int, experiment: Experiment) -> bool:
-        """Whether a row's trials are this experiment's. That catches a function that changed."""
+    def came_from(self, row: int, stage: Stage) -> bool:
+        """Whether a row's trials are this stage's. That catches a function that changed."""
         before = self.fields["eps_theory"][row], self.fields["deviations"][row, 0]
-        now = experiment.eps, experiment.deviation(experiment.draw(0))
+        now = stage.eps, stage.deviation(stage.draw(0))
         return np.allclose(before, now, rtol=1e-4, atol=0, equal_nan=True)
 
-    def add(self, row: int, experiment: Experiment, chunk: dict[str, np.ndarray]) -> None:
+    def add(self, row: int, stage: Stage, chunk: dict[str, np.ndarray]) -> None:
         """Keep the next trials of a row."""
         fields, end = self.fields, self.done[row] + len(chunk["deviations"])
         for name, values in chunk.items():
             fields[name][row, ..., self.done[row] : end] = values
         shared = {
-            "eps_theory": experiment.eps,
-            "deviations_exact": experiment.expected.linear_deviation,
-            "alphas": experiment.alphas,
-            "lams": experiment.lams,
+            "eps_theory": stage.eps,
+            "deviations_exact": stage.expected.linear_deviation,
+            "alphas": stage.alphas,
+            "lams": stage.lams,
         }
-        if end == fields["deviations"].shape[1] and experiment.lams.size:
+        if end == fields["deviations"].shape[1] and stage.lams.size:
             gap = fields["gap"][row].max(axis=1, where=fields["converged"][row], initial=0)
             names = "loss_bound", "error_bound", "signs_guaranteed"
-            shared |= zip(names, experiment.bounds(experiment.alphas, gap), strict=True)
+            shared |= zip(names, stage.bounds(stage.alphas, gap), strict=True)
         for name, values in shared.items():
             fields[name][row] = values
         self.done[row] = end  # Last, so that an interrupt leaves no chunk half counted.
@@ -77,13 +79,15 @@ class Tally:
 
 
 def _room(memory_limit: Any, kept: int) -> float | None:
-    name, limit = "this machine's memory", float(machine_memory())
+    limits: dict[str, float] = {}
     if memory_limit is not None:
-        name, limit = "memory_limit", float(as_scalar(memory_limit, "memory_limit (in bytes)"))
-        enforce(positive(name, np.asarray(limit)))
-    if kept >= limit:
-        raise MemoryError(
-            f"the result alone takes {readable(kept)}, and {name} is {readable(limit)}; "
-            "ask for fewer trials, sample sizes or values of α"
-        )
-    return None if memory_limit is None else limit - kept
+        given = as_scalar(memory_limit, "memory_limit (in bytes)")
+        enforce(positive("memory_limit", given))
+        limits["memory_limit"] = float(given)
+    for name, limit in (limits | {"this machine's memory": machine_memory()}).items():
+        if kept >= limit:
+            raise MemoryError(
+                f"the result alone takes {readable(kept)}, and {name} is {readable(limit)}; "
+                "ask for fewer trials, sample sizes or values of α"
+            )
+    return limits["memory_limit"] - kept if limits else None
