@@ -14,15 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcons.arrays import (
-    Numeric,
-    as_numeric,
-    as_parameter,
-    float_dtype,
-    is_traced,
-    on_host,
-    varying_like,
-)
+from jaxcons.arrays import Numeric, is_traced, on_host, varying_like
+from jaxcons.inputs import as_numeric, as_parameter, float_dtype
 from jaxcons.memory import require_room
 from jaxcons.pytree import Node, static
 from jaxcons.requirements import Requirement, enforce, finite

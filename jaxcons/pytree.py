@@ -3,7 +3,7 @@
 import annotationlib
 import dataclasses
 import inspect
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Self, dataclass_transform
 
 import jax
@@ -85,6 +85,13 @@ class Node:
             if (value := getattr(self, field.name)) is not None and value is not field.default
         )
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def as_pytree(fn: Any, name: str) -> Callable[..., jax.Array]:
+    """A function as a tree: a plain one is all structure, and another keeps its leaves."""
+    if not callable(fn) or isinstance(fn, type):
+        raise ValueError(f"{name} must be a function, not {fn!r:.60}")
+    return jax.tree_util.Partial(fn) if jax.tree_util.all_leaves([fn]) else fn
 
 
 def leaves_by_name(node: Node) -> dict[str, Any]:

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcons.arrays import Numeric, as_numeric, is_traced, on_host
+from jaxcons.arrays import Numeric, is_traced, on_host
+from jaxcons.inputs import as_numeric
 
 
 class NoGuarantee(ValueError):
@@ -57,7 +58,7 @@ def symmetric(name: str, matrix: Any, size: Any) -> Requirement:
 def as_count(value: Any, name: str, least: int) -> int:
     """A whole number that shapes the program, and so cannot be traced."""
     if not isinstance(value, int | np.integer) or not least <= value < 2**32:
-        raise ValueError(f"{name} must be a whole number, at least {least}, not {value!r}")
+        raise ValueError(f"{name} must be a whole number from {least} to 2**32 - 1, not {value!r}")
     return int(value)
 
 

@@ -14,7 +14,6 @@ from sklearn.base import BaseEstimator
 from sklearn.model_selection import check_cv
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
-from jaxcons.families import Family, Gaussian
 from jaxcons.losses import Loss
 from jaxcons.noise import Noise
 from jaxcons.pytree import Node
@@ -184,13 +183,6 @@ class Claim:
         with jax.enable_x64(True):
             loss = self.loss()._replace(names=self.names)
             return certify(loss, self.regularizer, jax.device_put(self.solution), **self.options)
-
-
-def as_family(family: Any) -> Family:
-    """The family that was given, or the Gaussian."""
-    family = Gaussian() if family is None else family
-    expect(family, Family, "family", "families.Poisson()")
-    return family
 
 
 def in_units(regularizer: Regularizer, factors: Any) -> Regularizer:

@@ -8,10 +8,11 @@ import numpy as np
 from sklearn.base import ClusterMixin
 from sklearn.preprocessing import StandardScaler
 
-from jaxcons.estimators.base import Estimator, as_family
+from jaxcons.estimators.base import Estimator
 from jaxcons.estimators.mixture import Mixture
 from jaxcons.estimators.validation import validated
 from jaxcons.families import Family
+from jaxcons.families.classical import as_family
 from jaxcons.losses import Clustering
 from jaxcons.regularizers import Group, Regularizer
 

@@ -11,9 +11,10 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 
 from jaxcons.arrays import matmul
-from jaxcons.estimators.base import Estimator, as_family, in_units
+from jaxcons.estimators.base import Estimator, in_units
 from jaxcons.estimators.validation import column, validated
 from jaxcons.families import Family
+from jaxcons.families.classical import as_family
 from jaxcons.losses import ExponentialPCA
 from jaxcons.regularizers import Regularizer, Trace
 from jaxcons.requirements import Requirement, enforce

@@ -11,11 +11,11 @@ from scipy import sparse
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
-from jaxcons.arrays import as_numeric
 from jaxcons.bases import Basis, Expansion
 from jaxcons.estimators.base import Certified, Claim, in_units
 from jaxcons.estimators.validation import validated
 from jaxcons.families import Family
+from jaxcons.inputs import as_numeric
 from jaxcons.losses import GLM, Nonparametric
 from jaxcons.losses.glm import as_offset
 from jaxcons.regularizers import L1

@@ -9,10 +9,10 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array
 
-from jaxcons.arrays import column_names
-from jaxcons.estimators.base import as_family
 from jaxcons.estimators.linear import LinearModel
 from jaxcons.families import Family
+from jaxcons.families.classical import as_family
+from jaxcons.inputs import column_names
 from jaxcons.regularizers import Regularizer
 
 

@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxcons.arrays import as_numeric, column_names
+from jaxcons.inputs import as_numeric, column_names
 
 _NOT_NUMERIC = "column {!r} of X is not numeric; encode it or drop it"
 

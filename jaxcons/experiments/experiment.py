@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from jaxcons import regularizers as reg
-from jaxcons.arrays import as_matrix
 from jaxcons.experiments.models import FEW_SAMPLES, LOSSES, MANY_SAMPLES
 from jaxcons.experiments.penalties import FUNCTIONS, REGULARIZERS
+from jaxcons.inputs import as_matrix
 from jaxcons.populations import Population
 from jaxcons.requirements import as_count, enforce, nonnegative
 from jaxcons.sweeps import SweepResult, sweep

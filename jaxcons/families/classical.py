@@ -1,5 +1,7 @@
 """The families of least squares, logistic and log-linear regression."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -7,6 +9,7 @@ from jax.scipy.special import logit
 
 from jaxcons import noise
 from jaxcons.families.base import Family, poisson_divergence
+from jaxcons.requirements import expect
 
 
 class Gaussian(Family):
@@ -119,3 +122,10 @@ class Poisson(Family):
 
     def noise_model(self, mean: Array, sigma: Array) -> noise.Noise:
         return noise.SubExponential(variance=mean.max(), scale=1 / 3)
+
+
+def as_family(family: Any) -> Family:
+    """The family that was given, or the Gaussian."""
+    family = Gaussian() if family is None else family
+    expect(family, Family, "family", "families.Poisson()")
+    return family

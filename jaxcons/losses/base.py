@@ -174,6 +174,10 @@ class Loss(Node, ABC):
         """θ in the units of the user's own variables."""
         return jnp.asarray(params)
 
+    def from_coefficients(self, coefficients: Array, intercept: Array) -> tuple[Array, Array]:
+        """The θ and the intercept that predict as these do, which are in the user's units."""
+        return ratio(coefficients, self.coefficients(jnp.ones_like(coefficients))), intercept
+
     def requirements(self) -> Iterator[Requirement]:
         """Conditions on the data. A solver flags a loss that was traced and breaks one."""
         return iter(())
@@ -330,6 +334,10 @@ class Loss(Node, ABC):
         if source.observed is None:
             raise NoGuarantee("the responses are unbounded, so say what their noise is")
         return Bootstrap()  # It allows for overdispersion, and for correlated tasks.
+
+    def own_assumption(self, noise: Noise) -> str | None:
+        """What this noise model says of the data, in words, if not what it says of responses."""
+        return None
 
     def as_glm(self) -> "GLM | None":
         """The GLM that this loss is once θ is reshaped, whose certificates it then shares."""

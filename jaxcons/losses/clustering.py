@@ -8,21 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcons.arrays import (
-    as_matrix,
-    column_names,
-    float_dtype,
-    inner,
-    machine_eps,
-    matmul,
-    ratio,
-    require_same_columns,
-    shares,
-    to_device,
-    varying_like,
-)
-from jaxcons.families import Family, Gaussian
+from jaxcons.arrays import inner, machine_eps, matmul, ratio, shares, varying_like
+from jaxcons.families import Family
+from jaxcons.families.classical import as_family
 from jaxcons.hessians import Hessian
+from jaxcons.inputs import as_matrix, column_names, float_dtype, require_same_columns, to_device
 from jaxcons.losses.base import Loss, Point, Samples
 from jaxcons.losses.glm import GLM
 from jaxcons.losses.likelihood import deviance_unit
@@ -34,7 +24,6 @@ from jaxcons.requirements import (
     Requirement,
     as_count,
     enforce,
-    expect,
     nonnegative,
     sample_weights,
 )
@@ -91,8 +80,7 @@ class Clustering(Loss):
         seed: Any = 0,
         weights: Any = None,
     ) -> None:
-        family = Gaussian() if family is None else family
-        expect(family, Family, "family", "families.Poisson()")
+        family = as_family(family)
         if family.eta_limit <= 0:
             raise ValueError(f"{family!r} is not defined at θ = 0, where unused clusters rest")
         self._assign(names=(None, column_names(X)))

@@ -8,13 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcons.arrays import (
-    as_numeric,
-    float_dtype,
-    is_traced,
-)
+from jaxcons.arrays import is_traced
+from jaxcons.inputs import as_numeric, float_dtype
 from jaxcons.losses.base import Loss
-from jaxcons.pytree import static
+from jaxcons.pytree import as_pytree, static
 from jaxcons.requirements import enforce, finite
 
 
@@ -100,13 +97,6 @@ def _closed(fn: Callable[..., Array], init: Array, data: tuple[Any, ...]) -> Cal
     return jax.tree_util.Partial(
         lambda fn, found, params, *data: call(fn, params, data, *found), fn, found
     )
-
-
-def as_pytree(fn: Any, name: str) -> Callable[..., Array]:
-    """A function as a tree: a plain one is all structure, and another keeps its leaves."""
-    if not callable(fn) or isinstance(fn, type):
-        raise ValueError(f"{name} must be a function, not {fn!r:.60}")
-    return jax.tree_util.Partial(fn) if jax.tree_util.all_leaves([fn]) else fn
 
 
 def _as_leaf(path: Any, leaf: Any) -> Array:

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcons.arrays import Numeric, as_numeric, machine_eps, on_host, shares
+from jaxcons.arrays import Numeric, machine_eps, on_host, shares
 from jaxcons.hessians import Hessian
+from jaxcons.inputs import as_numeric
 from jaxcons.losses.base import Duality, DualPoint, Loss, Point, Samples
 from jaxcons.losses.entries import Entries, Offsets
 from jaxcons.losses.likelihood import runs_off

@@ -8,26 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcons.arrays import (
-    Numeric,
-    as_numeric,
-    as_parameter,
-    column_names,
-    float_dtype,
-    inner,
-    is_traced,
-    machine_eps,
-    on_host,
-    shares,
-)
+from jaxcons.arrays import Numeric, inner, is_traced, machine_eps, on_host, shares
 from jaxcons.families import Family
+from jaxcons.inputs import as_numeric, as_parameter, column_names, float_dtype
 from jaxcons.losses.autodiff import AutodiffHessian
 from jaxcons.losses.base import Loss, Point, Samples
 from jaxcons.losses.composed import Arrangement, Composed
-from jaxcons.losses.custom import Custom, as_pytree
+from jaxcons.losses.custom import Custom
 from jaxcons.losses.glm import GLM
 from jaxcons.noise.maps import NoiseMap
-from jaxcons.pytree import differ, static
+from jaxcons.pytree import as_pytree, differ, static
 from jaxcons.requirements import (
     Requirement,
     enforce,

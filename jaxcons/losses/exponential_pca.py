@@ -8,15 +8,16 @@ import numpy as np
 from jax import Array
 
 from jaxcons import noise
-from jaxcons.arrays import as_matrix, float_dtype, to_device
-from jaxcons.families import Family, Gaussian
+from jaxcons.families import Family
+from jaxcons.families.classical import as_family
+from jaxcons.inputs import as_matrix, float_dtype, to_device
 from jaxcons.losses.base import Loss, Point
 from jaxcons.losses.entries import Offsets
 from jaxcons.losses.entrywise import Entrywise, Terms, observed_entries
 from jaxcons.losses.likelihood import deviance_unit, may_be_white_noise
 from jaxcons.noise.maps import EntryMap, NoiseMap
 from jaxcons.pytree import differ
-from jaxcons.requirements import NoGuarantee, Requirement, enforce, expect
+from jaxcons.requirements import NoGuarantee, Requirement, enforce
 
 _OFFSETS = {
     False: (False, False),
@@ -54,8 +55,7 @@ class ExponentialPCA(Entrywise):
         intercept: bool | str = False,
         weights: Any = None,
     ) -> None:
-        family = Gaussian() if family is None else family
-        expect(family, Family, "family", "families.Poisson()")
+        family = as_family(family)
         if not family.entrywise or family.eta_limit <= 0:
             raise ValueError(f"{family!r} cannot model entries one by one, starting from θ = 0")
         if not isinstance(intercept, bool | np.bool_ | str) or intercept not in _OFFSETS:

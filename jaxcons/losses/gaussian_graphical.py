@@ -9,25 +9,14 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from jaxcons.arrays import (
-    Numeric,
-    as_matrix,
-    column_names,
-    float_dtype,
-    inner,
-    is_traced,
-    machine_eps,
-    matmul,
-    root,
-    shares,
-    symmetrized,
-)
+from jaxcons.arrays import Numeric, inner, is_traced, machine_eps, matmul, root, shares, symmetrized
 from jaxcons.hessians import Hessian
+from jaxcons.inputs import as_matrix, column_names, float_dtype
 from jaxcons.losses.base import Domain, Duality, DualPoint, Loss, Point, Samples
 from jaxcons.memory import require_room
 from jaxcons.noise import Gaussian, Noise
 from jaxcons.noise.gaussian import least_chi_square
-from jaxcons.noise.maps import NoiseMap
+from jaxcons.noise.maps import NoiseMap, equal_weights
 from jaxcons.pytree import Node, static
 from jaxcons.requirements import (
     NoGuarantee,
@@ -209,6 +198,10 @@ class GaussianGraphical(Loss):
                 )
         return Gaussian()
 
+    def own_assumption(self, noise: Noise) -> str | None:
+        gaussian = isinstance(noise, Gaussian)
+        return "the samples are independent draws of one Gaussian" if gaussian else None
+
     def own_rate(self, scale: Scale, noise: Noise | None, delta: Array) -> Array | None:
         """`noise.Gaussian` says that the samples are, with variances of at most σ²."""
         noise = noise or self.default_noise()
@@ -235,7 +228,7 @@ class GaussianGraphical(Loss):
                 "with this noise the rate is proved for a known mean: pass assume_centered=True, "
                 "or leave the noise out"
             )
-        equal = jnp.full(self.n, 1 / self.n, self.covariance.dtype)
+        equal = equal_weights(self.n, self.covariance.dtype)
         return NoiseMap.of_sums(self.stretch * equal, entangled=True)
 
     def deviation_gradient(self, expected: Loss) -> Array:

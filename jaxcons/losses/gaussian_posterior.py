@@ -9,21 +9,17 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import ndtr
 
-from jaxcons.arrays import (
+from jaxcons.arrays import inner, matmul, on_host, ratio, shares
+from jaxcons.design import DenseDesign
+from jaxcons.hessians import Hessian, WeightedGram
+from jaxcons.inputs import (
     as_matrix,
     as_numeric,
     column_names,
     float_dtype,
-    inner,
-    matmul,
-    on_host,
-    ratio,
     require_same_columns,
-    shares,
     to_device,
 )
-from jaxcons.design import DenseDesign
-from jaxcons.hessians import Hessian, WeightedGram
 from jaxcons.losses.base import Loss, Point, Samples
 from jaxcons.losses.pac_bayes import divergence_rate
 from jaxcons.noise import Bounded, Noise

@@ -12,23 +12,20 @@ from jax import Array, lax
 from jaxcons import noise
 from jaxcons.arrays import (
     Numeric,
-    as_numeric,
-    column_names,
-    float_dtype,
     inner,
     is_traced,
     machine_eps,
     matmul,
     on_host,
     ratio,
-    require_same_columns,
     root,
     shares,
-    to_device,
 )
 from jaxcons.design import Design
-from jaxcons.families import Family, Gaussian
+from jaxcons.families import Family
+from jaxcons.families.classical import as_family
 from jaxcons.hessians import SoftmaxGram, WeightedGram
+from jaxcons.inputs import as_numeric, column_names, float_dtype, require_same_columns, to_device
 from jaxcons.losses.base import Duality, Loss, Point, Samples
 from jaxcons.losses.glm_design import as_design, as_predictors, standardized
 from jaxcons.losses.glm_duality import GLMDuality
@@ -40,7 +37,6 @@ from jaxcons.requirements import (
     NoGuarantee,
     Requirement,
     enforce,
-    expect,
     finite,
     nonnegative,
     sample_weights,
@@ -83,6 +79,7 @@ class GLM(Loss):
     weights: Array  #: They sum to 1, and broadcast against y.
     offset: Array | None
     origin: Array | None  #: The start, where θ = 0 may be outside the domain.
+    constants: Array | None = None  #: The value of each column that `scale` has made 0.
 
     has_columns = True
     local_units = False
@@ -98,8 +95,7 @@ class GLM(Loss):
         offset: Any = None,
         standardize: bool = False,
     ) -> None:
-        family = Gaussian() if family is None else family
-        expect(family, Family, "family", "families.Poisson()")
+        family = as_family(family)
         self._assign(names=(column_names(X), column_names(y)))
         X = as_predictors(X, "X")
         n, y = X.shape[0], as_numeric(y, "y")
@@ -111,12 +107,10 @@ class GLM(Loss):
 
         dtype = float_dtype(X, y)
         design, center = as_design(X, "X", dtype, weights if intercept else None)
-        weights, scale = jax.device_put(weights.astype(dtype)), None
-        if standardize:
-            design, center, scale = standardized(design, center, weights, X.dtype)
+        weights = jax.device_put(weights.astype(dtype))
         self._assign(
             design=design,
-            scale=scale,
+            scale=None,
             center=center,
             y=to_device(y, dtype, "y"),
             family=family,
@@ -124,6 +118,8 @@ class GLM(Loss):
             offset=None if offset is None else to_device(offset, dtype, "offset"),
             origin=None,
         )
+        if standardize:
+            self._assign(**standardized(design, center, weights, X.dtype))
         if family.eta_limit < np.inf and not intercept:
             self._assign(origin=feasible_start(lax.stop_gradient(self)))
 
@@ -133,10 +129,8 @@ class GLM(Loss):
     def standardized(self) -> tuple[Self, Array | None]:
         if self.scale is not None:
             return self, None
-        design, center, scale = standardized(
-            self.design, self.center, self.weights.ravel(), self.y.dtype
-        )
-        loss = self._replace(design=design, center=center, scale=scale)
+        fields = standardized(self.design, self.center, self.weights.ravel(), self.y.dtype)
+        loss = self._replace(**fields)
         factors = loss.coefficients(jnp.ones(self.params_shape))
         origin = None if self.origin is None else ratio(self.origin, factors)
         return loss._replace(origin=origin), factors
@@ -156,6 +150,11 @@ class GLM(Loss):
         if self.scale is None:
             return params
         return params * (self.scale[:, None] if len(shape) > 1 else self.scale)
+
+    def from_coefficients(self, coefficients: Array, intercept: Array) -> tuple[Array, Array]:
+        if self.constants is not None:
+            intercept = intercept + matmul(self.constants, coefficients)
+        return super().from_coefficients(coefficients, intercept)
 
     def predict(self, X_new: Any, params: Any, intercept: Any = None, offset: Any = None) -> Array:
         """The mean response `A′(X_new · coefficients(θ) + b + offset)`; X_new may be sparse.

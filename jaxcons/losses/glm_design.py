@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcons.arrays import Numeric, as_numeric, ratio, root, to_device
+from jaxcons.arrays import Numeric, ratio, root
 from jaxcons.design import DenseDesign, Design
 from jaxcons.hessians import WeightedGram
+from jaxcons.inputs import as_numeric, to_device
 from jaxcons.requirements import enforce, finite
 from jaxcons.sparse import as_sparse, is_sparse, to_design
 from jaxcons.tangents import gated
@@ -53,8 +54,8 @@ def as_design(
 @partial(jax.jit, static_argnames="given")
 def standardized(
     design: Design, center: Array | None, weights: Array, given: np.dtype
-) -> tuple[Design, Array | None, Array]:
-    """The design and its center with each column scaled to unit spread, and the factors.
+) -> dict[str, Any]:
+    """The fields of a GLM whose columns are scaled to unit spread.
 
     A column with no spread, or none beyond the rounding of the `given` dtype, has the factor 0.
     """
@@ -69,7 +70,11 @@ def standardized(
     if center is not None and jnp.issubdtype(given, jnp.floating):
         spread = jnp.where(spread <= 2 * float(jnp.finfo(given).eps) * jnp.abs(center), 0, spread)
     scale = ratio(jnp.ones_like(spread), spread)
-    return design.scaled(scale), None if center is None else center * scale, scale
+    fields = {"design": design.scaled(scale), "scale": scale}
+    if center is None:
+        return fields
+    constants = jnp.where(spread == 0, center + design.rmatvec(weights), 0)
+    return fields | {"center": center * scale, "constants": constants}
 
 
 def _least_entries(X: Numeric, weights: Numeric) -> Numeric:

@@ -8,23 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcons.arrays import (
-    Numeric,
-    as_matrix,
-    column_names,
-    float_dtype,
-    machine_eps,
-    matmul,
-    ratio,
-    symmetrized,
-)
+from jaxcons.arrays import Numeric, machine_eps, matmul, ratio, symmetrized
 from jaxcons.families import Bernoulli, Poisson
+from jaxcons.inputs import as_matrix, column_names, float_dtype
 from jaxcons.losses.base import Domain, Loss, Point, Samples
 from jaxcons.losses.composed import Arrangement, Composed
 from jaxcons.losses.glm import GLM
 from jaxcons.memory import require_room
 from jaxcons.noise import Noise
-from jaxcons.noise.maps import NoiseMap
+from jaxcons.noise.maps import NoiseMap, equal_weights
 from jaxcons.pytree import static
 from jaxcons.requirements import NoGuarantee, Requirement, enforce, sample_weights, signs
 from jaxcons.scales import Scale
@@ -179,7 +171,7 @@ class Ising(Composed):
         return jnp.maximum(least, 0), jnp.full_like(least, 2 * len(values) ** 0.5)
 
     def _shares(self) -> Array:
-        return self.weights if self.n is None else jnp.full(self.n, 1 / self.n, self.weights.dtype)
+        return self.weights if self.n is None else equal_weights(self.n, self.weights.dtype)
 
     def _finite_fields(self) -> Iterator[Requirement]:
         if not self.penalize_diagonal:

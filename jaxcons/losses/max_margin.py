@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcons.arrays import as_matrix, as_scalar, float_dtype, machine_eps, ratio
+from jaxcons.arrays import machine_eps, ratio
+from jaxcons.inputs import as_matrix, as_scalar, float_dtype
 from jaxcons.losses.base import Duality, Loss, Point, Samples
 from jaxcons.losses.entrywise import Entrywise, Terms, observed_entries
 from jaxcons.margins import MARGINS, Margin, OwnMargin, Sides

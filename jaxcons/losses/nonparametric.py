@@ -5,16 +5,11 @@ from typing import Any, Self
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcons.arrays import (
-    as_numeric,
-    column_names,
-    float_dtype,
-    matmul,
-    require_same_columns,
-)
+from jaxcons.arrays import matmul
 from jaxcons.bases import Basis, Expansion, as_inputs
 from jaxcons.families import Family
 from jaxcons.hessians import Hessian
+from jaxcons.inputs import as_numeric, column_names, float_dtype, require_same_columns
 from jaxcons.losses.base import Loss, Point, Samples
 from jaxcons.losses.composed import Arrangement, Composed, ComposedHessian
 from jaxcons.losses.glm import GLM, as_offset

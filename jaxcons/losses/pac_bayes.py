@@ -6,11 +6,12 @@ from typing import Any, Self
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcons.arrays import as_matrix, float_dtype, inner, machine_eps, matmul, shares
+from jaxcons.arrays import inner, machine_eps, matmul, shares
 from jaxcons.hessians import Hessian
+from jaxcons.inputs import as_matrix, float_dtype
 from jaxcons.losses.base import Domain, Duality, DualPoint, Loss, Point, Samples
 from jaxcons.noise import Noise
-from jaxcons.noise.maps import NoiseMap
+from jaxcons.noise.maps import NoiseMap, equal_weights
 from jaxcons.pytree import Node, static
 from jaxcons.requirements import Requirement, enforce
 from jaxcons.scales import Scale
@@ -88,9 +89,7 @@ class PACBayes(Loss):
         return self._replace(risks=matmul(shares(mask), self.rows).clip(max=1), rows=None, n=size)
 
     def noise_map(self) -> NoiseMap:
-        return NoiseMap.of_sums(
-            jnp.full(self.n, 1 / self.n, self.risks.dtype), width=1.0, entangled=True
-        )
+        return NoiseMap.of_sums(equal_weights(self.n, self.risks.dtype), width=1.0, entangled=True)
 
     def own_rate(self, scale: Scale, noise: Noise | None, delta: Array) -> Array | None:
         return divergence_rate(self.n, delta) if scale.posterior == "discrete" else None

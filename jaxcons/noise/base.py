@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcons.arrays import as_scalar
+from jaxcons.inputs import as_scalar
 from jaxcons.noise.maps import NoiseMap, Spectrum
 from jaxcons.pytree import Node, leaves_by_name
 from jaxcons.requirements import NoGuarantee, Requirement, enforce, nonnegative

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcons.arrays import Numeric, as_parameter, as_scalar
+from jaxcons.arrays import Numeric
+from jaxcons.inputs import as_parameter, as_scalar
 from jaxcons.noise.base import Noise, Reduced
 from jaxcons.noise.maps import NoiseMap
 from jaxcons.noise.tails import SubGaussian

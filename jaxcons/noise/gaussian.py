@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import gammainc, log_ndtr
 
-from jaxcons.arrays import Numeric, as_parameter, as_scalar, machine_eps, matmul, ratio, root
+from jaxcons.arrays import Numeric, machine_eps, matmul, ratio, root
+from jaxcons.inputs import as_parameter, as_scalar
 from jaxcons.noise.base import Envelope, Noise, Reduced
 from jaxcons.noise.maps import NoiseMap, upper_root
 from jaxcons.noise.tails import SubGaussian

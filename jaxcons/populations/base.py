@@ -8,8 +8,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxcons.arrays import Numeric, as_matrix, as_scalar
+from jaxcons.arrays import Numeric
 from jaxcons.families import Family
+from jaxcons.inputs import as_matrix, as_scalar
 from jaxcons.losses import Loss
 from jaxcons.noise import Noise
 from jaxcons.pytree import Node

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcons.arrays import as_scalar, matmul
+from jaxcons.arrays import matmul
+from jaxcons.inputs import as_scalar
 from jaxcons.memory import require_room
 from jaxcons.populations.errors import StudentT, student_t
 from jaxcons.requirements import Requirement, enforce

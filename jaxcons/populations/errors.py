@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcons.arrays import Numeric, as_scalar
+from jaxcons.arrays import Numeric
 from jaxcons.families import Family, Gaussian
+from jaxcons.inputs import as_scalar
 from jaxcons.noise import Bounded, FiniteVariance, Mixing, Noise, Sampled
 from jaxcons.pytree import static
 from jaxcons.requirements import NoGuarantee, Requirement, as_count, enforce

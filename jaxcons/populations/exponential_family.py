@@ -8,14 +8,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcons import losses
-from jaxcons.arrays import as_numeric, float_dtype
 from jaxcons.families import Family
-from jaxcons.losses.custom import as_pytree
+from jaxcons.inputs import as_numeric, float_dtype
 from jaxcons.noise import Noise
 from jaxcons.noise.maps import equal_weights
 from jaxcons.populations.base import Population
 from jaxcons.populations.errors import with_errors
 from jaxcons.populations.means import draw_mean, has_law_of_mean
+from jaxcons.pytree import as_pytree
 from jaxcons.requirements import enforce, expect, finite
 
 

@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array
 
 from jaxcons import losses
-from jaxcons.arrays import float_dtype, matmul
+from jaxcons.arrays import matmul
+from jaxcons.inputs import float_dtype
 from jaxcons.noise import Noise, SubExponential
 from jaxcons.populations.base import Population, symmetric_matrix
 from jaxcons.populations.designs import bartlett

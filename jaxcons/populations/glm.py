@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcons import losses
-from jaxcons.arrays import Numeric, as_numeric, float_dtype
+from jaxcons.arrays import Numeric
 from jaxcons.families import Family, Gaussian
+from jaxcons.inputs import as_numeric, float_dtype
 from jaxcons.losses.glm_design import as_design, as_predictors
 from jaxcons.memory import require_room
 from jaxcons.noise import Noise

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcons import losses
-from jaxcons.arrays import float_dtype, matmul
+from jaxcons.arrays import matmul
+from jaxcons.inputs import float_dtype
 from jaxcons.losses.ising import MAX_EXACT_NODES, all_states
 from jaxcons.noise import Bounded, Noise
 from jaxcons.populations.base import Population, symmetric_matrix

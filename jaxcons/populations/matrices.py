@@ -9,8 +9,9 @@ import numpy as np
 from jax import Array
 
 from jaxcons import losses
-from jaxcons.arrays import Numeric, as_matrix, float_dtype
+from jaxcons.arrays import Numeric
 from jaxcons.families import Family
+from jaxcons.inputs import as_matrix, float_dtype
 from jaxcons.margins import Sides
 from jaxcons.noise import Bounded, Noise
 from jaxcons.populations.base import Population, noise_scale

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcons import losses
-from jaxcons.arrays import Numeric, as_numeric, float_dtype
+from jaxcons.arrays import Numeric
 from jaxcons.bases import Basis, Expansion, as_inputs
 from jaxcons.families import Family
+from jaxcons.inputs import as_numeric, float_dtype
 from jaxcons.losses.nonparametric import Rows
 from jaxcons.memory import require_room
 from jaxcons.noise import Noise

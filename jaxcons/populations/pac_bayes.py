@@ -7,8 +7,9 @@ import numpy as np
 from jax import Array
 
 from jaxcons import losses
-from jaxcons.arrays import Numeric, as_numeric, float_dtype
+from jaxcons.arrays import Numeric
 from jaxcons.families import Bernoulli
+from jaxcons.inputs import as_numeric, float_dtype
 from jaxcons.noise import Bounded, Noise
 from jaxcons.populations.base import Population
 from jaxcons.populations.glm import GLM

@@ -12,15 +12,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxcons.arrays import (
-    Numeric,
-    as_numeric,
-    as_scalar,
-    distinct_values,
-    inner,
-    machine_eps,
-    ratio,
-)
+from jaxcons.arrays import Numeric, distinct_values, inner, machine_eps, ratio
+from jaxcons.inputs import as_numeric, as_scalar
 from jaxcons.pytree import Node
 from jaxcons.regularizers.maps import Copies, LinearMap
 from jaxcons.requirements import Requirement, enforce, nonnegative

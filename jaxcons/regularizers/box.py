@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcons.arrays import Numeric, as_float, as_parameter, is_traced, level, ratio
+from jaxcons.arrays import Numeric, as_float, is_traced, level, ratio
+from jaxcons.inputs import as_parameter
 from jaxcons.pytree import static
 from jaxcons.regularizers.base import Feature, Summand
 from jaxcons.regularizers.separable import Separable

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcons.arrays import Numeric, as_numeric, varying_like
+from jaxcons.arrays import Numeric, varying_like
+from jaxcons.inputs import as_numeric
 from jaxcons.pytree import Node, static
 from jaxcons.regularizers.maps import LinearMap
 from jaxcons.requirements import Requirement, enforce, refuse_traced

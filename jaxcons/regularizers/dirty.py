@@ -9,7 +9,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxcons import arrays
-from jaxcons.arrays import Numeric, as_float, as_scalar, magnitude
+from jaxcons.arrays import Numeric, as_float, magnitude
+from jaxcons.inputs import as_scalar
 from jaxcons.regularizers.base import Feature, Norm, compiled
 from jaxcons.regularizers.group import Group
 from jaxcons.regularizers.l1 import L1

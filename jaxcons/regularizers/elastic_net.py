@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcons.arrays import Numeric, as_float, as_scalar
+from jaxcons.arrays import Numeric, as_float
+from jaxcons.inputs import as_scalar
 from jaxcons.regularizers.base import Summand
 from jaxcons.regularizers.l1 import L1
 from jaxcons.regularizers.separable import Separable

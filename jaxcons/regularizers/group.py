@@ -12,7 +12,6 @@ from jax.typing import ArrayLike
 from jaxcons.arrays import (
     Numeric,
     as_float,
-    as_parameter,
     inner,
     level,
     machine_eps,
@@ -21,6 +20,7 @@ from jaxcons.arrays import (
     root,
     varying_like,
 )
+from jaxcons.inputs import as_parameter
 from jaxcons.pytree import static
 from jaxcons.regularizers.base import Feature, Norm, compiled
 from jaxcons.regularizers.by_name import TakesNames

@@ -8,7 +8,8 @@ from jax import Array
 from jax.scipy.special import logsumexp
 from jax.typing import ArrayLike
 
-from jaxcons.arrays import Numeric, as_float, as_parameter, inner, level, machine_eps, ratio
+from jaxcons.arrays import Numeric, as_float, inner, level, machine_eps, ratio
+from jaxcons.inputs import as_parameter
 from jaxcons.regularizers.base import Norm, Regularizer, compiled
 from jaxcons.requirements import Requirement, enforce, nonnegative
 from jaxcons.roots import sign_change

@@ -7,16 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcons.arrays import (
-    Numeric,
-    as_float,
-    as_parameter,
-    level,
-    magnitude,
-    root,
-    soft_threshold,
-    symmetrized,
-)
+from jaxcons.arrays import Numeric, as_float, level, magnitude, root, soft_threshold, symmetrized
+from jaxcons.inputs import as_parameter
 from jaxcons.regularizers.base import Feature, Norm
 from jaxcons.regularizers.separable import Separable
 from jaxcons.requirements import Requirement, enforce, nonnegative

@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxcons.arrays import Numeric, as_float, as_scalar, inner, ratio
+from jaxcons.arrays import Numeric, as_float, inner, ratio
+from jaxcons.inputs import as_scalar
 from jaxcons.regularizers.base import Feature, Regularizer, compiled
 from jaxcons.regularizers.l1 import L1
 from jaxcons.regularizers.local_prox import local_prox

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcons.arrays import Numeric, as_scalar, is_traced, machine_eps
+from jaxcons.arrays import Numeric, is_traced, machine_eps
+from jaxcons.inputs import as_scalar
 from jaxcons.pytree import Node, static
 from jaxcons.requirements import Requirement, enforce, nonnegative
 from jaxcons.roots import bracket

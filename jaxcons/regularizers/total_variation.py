@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcons.arrays import Numeric, as_float, as_parameter, is_traced
+from jaxcons.arrays import Numeric, as_float, is_traced
+from jaxcons.inputs import as_parameter
 from jaxcons.pytree import static
 from jaxcons.regularizers.base import Feature, Regularizer, Summand
 from jaxcons.regularizers.chain import chain_prox

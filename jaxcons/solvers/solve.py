@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxcons.arrays import Numeric, as_parameter, as_scalar, is_traced
+from jaxcons.arrays import Numeric, is_traced
+from jaxcons.inputs import as_parameter, as_scalar
 from jaxcons.losses.base import Loss
 from jaxcons.regularizers import Regularizer
 from jaxcons.requirements import enforce, finite, nonnegative

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcons.arrays import as_numeric, is_traced, to_device
+from jaxcons.arrays import is_traced
+from jaxcons.inputs import as_numeric, to_device
 from jaxcons.sparse.design import SparseDesign
 
 _MAX_ENTRIES = 2**29  # With padding, every position must fit in an int32.

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxcons.arrays import as_parameter, as_scalar
+from jaxcons.inputs import as_parameter, as_scalar
 from jaxcons.requirements import enforce, probability
 from jaxcons.sweeps import storage
 from jaxcons.sweeps.check import Check

@@ -9,7 +9,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxcons import theory
-from jaxcons.arrays import as_numeric, as_parameter, as_scalar
+from jaxcons.inputs import as_numeric, as_parameter, as_scalar
 from jaxcons.memory import limited_to
 from jaxcons.noise import Noise
 from jaxcons.populations import Population

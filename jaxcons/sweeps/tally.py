@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcons.arrays import as_scalar, float_dtype
+from jaxcons.inputs import as_scalar, float_dtype
 from jaxcons.memory import machine_memory, readable
 from jaxcons.requirements import as_count, enforce, positive
 from jaxcons.sweeps.result import SweepResult

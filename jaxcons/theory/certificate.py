@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxcons.arrays import as_parameter, as_scalar, is_traced, machine_eps, widened
-from jaxcons.losses import GaussianGraphical, Loss
+from jaxcons.arrays import is_traced, machine_eps, widened
+from jaxcons.inputs import as_parameter, as_scalar
+from jaxcons.losses import Loss
 from jaxcons.losses.base import Domain
-from jaxcons.noise import Bootstrap, Gaussian, Noise
+from jaxcons.noise import Bootstrap, Noise
 from jaxcons.regularizers import Regularizer
 from jaxcons.requirements import (
     NoGuarantee,
@@ -279,8 +280,8 @@ def _require_digits(loss: Loss, precision: float) -> None:
 
 
 def _assumptions(loss: Loss, noise: Noise) -> tuple[str, ...]:
-    if isinstance(loss, GaussianGraphical) and isinstance(noise, Gaussian):
-        return ("the samples are independent draws of one Gaussian", _TRUTH)
+    if own := loss.own_assumption(noise):
+        return own, _TRUTH
     stated = {
         f"the noise is {noise.assumption}": True,
         "the entries of one sample are independent too, with the same law": (

@@ -8,8 +8,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxcons.arrays import Numeric, as_scalar, is_traced
+from jaxcons.arrays import Numeric, is_traced
 from jaxcons.control import select
+from jaxcons.inputs import as_scalar
 from jaxcons.losses import Loss
 from jaxcons.losses.base import Domain
 from jaxcons.noise import Noise

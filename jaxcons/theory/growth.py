@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcons.arrays import Numeric, as_float, as_scalar, is_traced, machine_eps, ratio
+from jaxcons.arrays import Numeric, as_float, is_traced, machine_eps, ratio
+from jaxcons.inputs import as_scalar
 from jaxcons.losses.base import Domain, Loss
 from jaxcons.pytree import Node, leaves_by_name
 from jaxcons.regularizers import Box

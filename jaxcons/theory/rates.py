@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcons.arrays import as_scalar, is_traced
+from jaxcons.arrays import is_traced
+from jaxcons.inputs import as_scalar
 from jaxcons.losses import Loss
 from jaxcons.noise import FiniteVariance, Noise
 from jaxcons.noise.levels import least_level, paper_level

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcons.arrays import as_float, as_parameter
+from jaxcons.arrays import as_float
+from jaxcons.inputs import as_parameter
 from jaxcons.losses.base import Domain, Loss
 from jaxcons.regularizers import Norm, Regularizer
 from jaxcons.requirements import NoGuarantee, Requirement, enforce, expect, finite, nonnegative
@@ -106,18 +107,23 @@ def threshold(theta: Any, tau: Any) -> Array:
     return jnp.where(jnp.abs(theta) > tau, theta, 0)
 
 
-def _premises(loss: Loss, theta_star: Any, eps: Any, alpha: Any, gap: Any) -> tuple[Array, ...]:
-    """The numbers as arrays, once they and the loss are known to suit the theorems."""
-    expect(loss, Loss, "expected_loss", "losses.GLM(X, mean of y)")
+def breach_of_assumption_b(loss: Loss) -> str | None:
+    """Why the theorems do not cover this loss, if a part of it is unpenalized."""
     if loss.intercept and not loss.quadratic:
-        raise NoGuarantee(
+        return (
             "an unpenalized intercept breaks Assumption B unless the loss is Gaussian; "
             "fit it as a penalized column of ones to keep the theorems"
         )
     if Domain.FREE_DIAGONAL in loss.domain:
-        raise NoGuarantee(
-            "an unpenalized diagonal breaks Assumption B; pass penalize_diagonal=True"
-        )
+        return "an unpenalized diagonal breaks Assumption B; pass penalize_diagonal=True"
+    return None
+
+
+def _premises(loss: Loss, theta_star: Any, eps: Any, alpha: Any, gap: Any) -> tuple[Array, ...]:
+    """The numbers as arrays, once they and the loss are known to suit the theorems."""
+    expect(loss, Loss, "expected_loss", "losses.GLM(X, mean of y)")
+    if why := breach_of_assumption_b(loss):
+        raise NoGuarantee(why)
     given, start = {"theta_star": theta_star, "eps": eps, "alpha": alpha, "gap": gap}, loss.start()
     theta_star, eps, alpha, gap = (as_parameter(value, name) for name, value in given.items())
     if theta_star.shape != start.shape:

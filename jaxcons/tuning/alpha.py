@@ -9,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcons.arrays import as_scalar
+from jaxcons.inputs import as_scalar
 from jaxcons.losses import Loss
-from jaxcons.losses.base import Domain
 from jaxcons.noise import Noise
 from jaxcons.regularizers import Regularizer
 from jaxcons.requirements import NoGuarantee, as_count, enforce, nonnegative, positive
@@ -19,6 +18,7 @@ from jaxcons.solvers import Solution, Status
 from jaxcons.solvers.problem import check_pair
 from jaxcons.solvers.solve import solve
 from jaxcons.theory import rate
+from jaxcons.theory.theorems import breach_of_assumption_b
 from jaxcons.tuning.descent import Descent, Point, Trial, sign_steps
 from jaxcons.tuning.folds import Folds
 from jaxcons.tuning.grid import lambda_range
@@ -136,8 +136,7 @@ def tune_alpha(
     alpha = min_alpha if at_bound else max(float(np.exp(best.place[0])), min_alpha)
     lam = alpha * (eps or 1)
     solution = solve(loss, regularizer, lam, init=best.state.params[0])
-    unpenalized = (loss.intercept and not loss.quadratic) or Domain.FREE_DIAGONAL in loss.domain
-    keeps = proved and alpha >= 1 and not unpenalized
+    keeps = proved and alpha >= 1 and not breach_of_assumption_b(loss)
     return TunedAlpha(alpha, eps, lam, solution, best.value, descent.history(), at_bound, keeps)
 
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcons.arrays import is_traced, ratio
+from jaxcons.arrays import is_traced
 from jaxcons.bases import Expansion
 from jaxcons.families import Family
 from jaxcons.losses import Loss
@@ -91,9 +91,9 @@ class Folds(Node):
     def _validate(self, fit: Solution) -> Array:
         assert self.validation is not None
         # Each loss may have standardized its own columns.
-        units = self.validation.coefficients(jnp.ones_like(fit.params))
+        coefficients = self.loss.coefficients(fit.params)
         return self.validation.score(
-            ratio(self.loss.coefficients(fit.params), units), fit.intercept
+            *self.validation.from_coefficients(coefficients, fit.intercept)
         )
 
 
@@ -160,14 +160,6 @@ def _check_validation(loss: Loss, validation: Loss) -> None:
             raise ValueError(f"validation must be built with {advice} as the loss")
     if loss.names and validation.names and len({loss.names[0], validation.names[0], None}) > 2:
         raise ValueError("validation must have the columns of the loss, in the same order")
-    ones = jnp.ones(loss.params_shape)
-    lost = np.argwhere((validation.coefficients(ones) == 0) & (loss.coefficients(ones) != 0))
-    if loss.intercept and lost.size:
-        warnings.warn(
-            f"column {lost[0, 0]} is constant in validation, whose standardize=True has made it 0; "
-            "if it was not, the held-out loss is wrong. Build validation without standardize",
-            stacklevel=4,
-        )
 
 
 def _parts(loss: Loss, kind: type) -> list[Any]:

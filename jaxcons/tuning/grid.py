@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcons.arrays import as_parameter, inner
+from jaxcons.arrays import inner
+from jaxcons.inputs import as_parameter
 from jaxcons.losses import Loss
 from jaxcons.losses.base import Domain
 from jaxcons.regularizers import Regularizer

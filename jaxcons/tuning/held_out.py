@@ -9,8 +9,7 @@ from jax import Array
 
 from jaxcons.arrays import inner
 from jaxcons.losses import Loss
-from jaxcons.losses.custom import as_pytree
-from jaxcons.pytree import Node
+from jaxcons.pytree import Node, as_pytree
 from jaxcons.regularizers import Regularizer
 from jaxcons.solvers import Solution
 from jaxcons.solvers.solve import check_options, solve

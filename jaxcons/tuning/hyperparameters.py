@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from jaxcons.arrays import as_parameter, as_scalar
-from jaxcons.losses.custom import as_pytree
+from jaxcons.inputs import as_parameter, as_scalar
+from jaxcons.pytree import as_pytree
 from jaxcons.requirements import Requirement, as_count, enforce, nonnegative, positive
 from jaxcons.solvers import ConvergenceWarning, solve
 from jaxcons.tuning.descent import Descent, Tuned, sign_steps

@@ -278,6 +278,8 @@ def random_setting(rng):
     kind, penalty = str(rng.choice(list(KINDS))), str(rng.choice(list(PENALTIES)))
     few = [1, 4] if "penalized" in kind or kind in ("multinomial", "rates") else [12]
     n = rng.choice([40, 40, *few])
+    if n == 1 and penalty == "grid" and "graphical" in kind:
+        n = 4  # With S = 0 a constant added to Θ lowers the loss for ever, so nothing is solved.
     return Setting(kind, penalty, str(rng.choice(["float32", "float64"])), int(n))
 
 

@@ -224,6 +224,14 @@ def test_validation_must_be_of_the_same_model():
         check(losses.GLM(X, Y), losses.GLM(X, Y, families.Poisson()))
     with pytest.raises(ValueError, match="same q and domain"):
         check(*(losses.Nonparametric(X[i, :2], Y[i], q=2) for i in np.s_[:30, 30:]))
-    constant = np.where(np.arange(80) == 7, 1, X)
-    with pytest.warns(UserWarning, match="column 7 is constant in validation"):
-        check(LOSS, losses.GLM(constant, Y, intercept=True, standardize=True))
+
+
+@pytest.mark.slow
+def test_a_column_that_is_constant_in_a_standardized_validation_still_counts():
+    held = np.where(np.arange(80) == 0, 3, X)
+    validation = losses.GLM(held, Y, intercept=True, standardize=True)
+    found = jc.cross_validate(LOSS, LASSO, [0.1], validation=validation, tol=1e-10)
+    fit = jc.solve(LOSS, LASSO, 0.1)
+    assert fit.params[0] != 0
+    errors = held @ LOSS.coefficients(fit.params) + fit.intercept - Y
+    np.testing.assert_allclose(found.losses.item(), np.mean(errors**2) / 2, 1e-6)
