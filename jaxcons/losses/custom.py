@@ -45,7 +45,7 @@ class Custom(Loss):
         enforce(finite("init", init))
         data = tuple(data) if isinstance(data, tuple | list) else (data,)
         data = jax.tree_util.tree_map_with_path(_as_leaf, data)
-        init = jnp.asarray(init, float_dtype(init, *jax.tree.leaves(data)))
+        init = jnp.array(init, float_dtype(init, *jax.tree.leaves(data)))
         self._assign(fn=as_pytree(fn, "fn"), init=init, data=data, known_convex=bool(convex))
         value, gradient = _value_and_gradient(self)
         if is_traced(value):
@@ -100,7 +100,7 @@ def _closed(fn: Callable[..., Array], init: Array, data: tuple[Any, ...]) -> Cal
 
 
 def _as_leaf(path: Any, leaf: Any) -> Array:
-    return leaf if isinstance(leaf, jax.Array) else jnp.asarray(as_numeric(leaf, _name(path)))
+    return leaf if isinstance(leaf, jax.Array) else jnp.array(as_numeric(leaf, _name(path)))
 
 
 def _name(path: Any) -> str:

@@ -149,7 +149,7 @@ class ExponentialFamily(Composed):
             arrangement=_Reshape(shape, loss.params_shape),
             weights=jnp.asarray(weights, dtype),
             init=init,
-            rows=jnp.asarray(statistics.reshape(n, -1), dtype) if keep_samples else None,
+            rows=jnp.array(statistics.reshape(n, -1), dtype) if keep_samples else None,
         )
         if init is not None:
             enforce(finite("the loss at init (pass an init inside the domain)", _at_start(self)))
@@ -165,7 +165,7 @@ class ExponentialFamily(Composed):
         if mean.shape != self.params_shape:
             raise ValueError(f"mean must have shape {self.params_shape}, not {mean.shape}")
         enforce(finite("mean", mean))
-        y = self.arrangement(jnp.asarray(mean, self.weights.dtype))
+        y = self.arrangement(jnp.array(mean, self.weights.dtype))
         return self._replace(inner=self.inner.with_response(y), rows=None)
 
     def start(self) -> Array:

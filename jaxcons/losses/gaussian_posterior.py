@@ -85,9 +85,7 @@ class GaussianPosterior(Loss):
     def with_response(self, positive: Any) -> Self:
         """The same model with these probabilities of the label 1: an expected loss."""
         loss = self._replace(
-            positive=jnp.broadcast_to(
-                jnp.asarray(positive, self.positive.dtype), self.positive.shape
-            )
+            positive=jnp.broadcast_to(jnp.array(positive, self.positive.dtype), self.positive.shape)
         )
         enforce(*loss.requirements())
         return loss

@@ -191,7 +191,7 @@ class GLM(Loss):
         y = _per_sample(y, "y", self.y.shape)
         if not is_traced(y):
             enforce(*_requirements(y, self.family, on_host(self.weights), None, self.intercept))
-        return self._replace(y=jnp.asarray(y, self.y.dtype))
+        return self._replace(y=jnp.array(y, self.y.dtype))
 
     def requirements(self) -> Iterator[Requirement]:
         return _requirements(self.y, self.family, self.weights, self.offset, self.intercept)

@@ -67,7 +67,7 @@ class Ising(Composed):
         dtype = float_dtype(samples)
         require_room("a graph", 2 * samples.shape[1:], dtype, "use fewer nodes", copies=4)
         method = _choose_method(method, samples)
-        spins = jnp.asarray(samples, dtype)
+        spins = jnp.array(samples, dtype)
         weights = jnp.asarray(sample_weights(weights, len(spins)), spins.dtype)
         observed = jnp.where(jnp.isnan(spins), 0, weights[:, None])
         known = jnp.nan_to_num(spins)

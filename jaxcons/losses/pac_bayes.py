@@ -43,7 +43,7 @@ class PACBayes(Loss):
         within = (risks >= 0) & (risks <= 1)
         enforce(Requirement("risks", "lie in [0, 1]", risks, within))
         means = jnp.asarray(risks.mean(axis=0, dtype=float), float_dtype(risks))
-        means, rows = jnp.where(within.all(axis=0), means, jnp.nan), jnp.asarray(risks, means.dtype)
+        means, rows = jnp.where(within.all(axis=0), means, jnp.nan), jnp.array(risks, means.dtype)
         self._assign(risks=means, rows=rows, n=len(risks))
 
     def __call__(self, params: Any, intercept: Any = None) -> Array:

@@ -104,10 +104,11 @@ def by_cutting(v: Array, step: Array) -> Array:
             return (height > step * (1 + 4 * machine_eps(v))) & (height == peaks[segments])
 
         new = furthest(height).astype(v.dtype) - furthest(-height)
-        return falls + new, new.any() & (step > 0)
+        return falls + new, jnp.where(new.any() & (step > 0), state[1] - 1, 0)
 
-    start = varying_like((jnp.zeros_like(v), jnp.array(True)), v * step)
-    return base + _levels(v, step, lax.while_loop(lambda state: state[1], cut, start)[0])[0]
+    # The count is of the passes left, each of which cuts at least once.
+    start = varying_like((jnp.zeros_like(v), jnp.array(len(v))), v * step)
+    return base + _levels(v, step, lax.while_loop(lambda state: state[1] > 0, cut, start)[0])[0]
 
 
 def _levels(v: Array, step: Array, falls: Array) -> tuple[Array, Array]:

@@ -170,10 +170,11 @@ class Group(TakesNames, Norm, Separable):
 
         def climb(state: tuple[Array, Array]) -> tuple[Array, Array]:
             higher = jnp.maximum(solve(state[0], *lax.stop_gradient((sizes, give))), state[0])
-            return higher, jnp.any(higher > state[0])
+            return higher, jnp.where(jnp.any(higher > state[0]), state[1] - 1, 0)
 
-        start = varying_like((jnp.zeros_like(sums(sizes)), jnp.array(True)), sizes * pull)
-        ceiling = lax.while_loop(lambda state: state[1], climb, start)[0]
+        # The count is of the passes left, each of which drops at least one entry.
+        start = varying_like((jnp.zeros_like(sums(sizes)), jnp.array(sizes.size + 1)), sizes * pull)
+        ceiling = lax.while_loop(lambda state: state[1] > 0, climb, start)[0]
         # One more pass changes no value, and gives the derivative.
         again = solve(ceiling, sizes, give)
         return jnp.where(ceiling > 0, ceiling + (again - lax.stop_gradient(again)), 0)

@@ -99,7 +99,7 @@ def block_coordinate_step(
     end = lax.while_loop(lambda sweeps: sweeps.going, advance, varying_like(first, dual)).last
 
     implied = (diagonal - end.slopes) / (1 - jnp.sum(end.dual * end.slopes, axis=1))[:, None]
-    proposed = (implied + implied.T) / (2 * units)
+    proposed = symmetrized(implied) / units
     proposal = Proposal(proposed, end.steps.astype(jnp.int32), jnp.array(False), memory)
     # With weights of zero and a singular S, there may have been no definite W to start from.
     slope = inner(point.gradient, proposed - point.params)

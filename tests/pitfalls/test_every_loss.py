@@ -186,3 +186,18 @@ def test_lambda_max_is_where_the_fit_leaves_zero(name):
     seen = 1 - np.eye(len(above)) if name in ("graphical", "ising", "pseudo") else 1
     assert not np.any(seen * above)
     assert np.any(seen * below)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", KINDS)
+def test_a_loss_keeps_its_data_when_the_user_reuses_the_array(name):
+    kind = KINDS[name]
+    # JAX may adopt a buffer that is aligned like this one.
+    memory = np.empty(kind.data.nbytes + 64, np.uint8)
+    data = np.ndarray(kind.data.shape, float, memory, offset=-memory.ctypes.data % 64)
+    data[...] = kind.data
+    loss = kind.build(data)
+    before = jax.tree.map(np.array, jax.tree.leaves(loss))
+    data[...] = 7
+    for leaf, kept in zip(jax.tree.leaves(loss), before, strict=True):
+        np.testing.assert_array_equal(leaf, kept)
