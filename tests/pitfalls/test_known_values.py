@@ -173,7 +173,7 @@ Regressor(lam=0.1).fit(X, X[:, 0])
         return {path.name for path in tmp_path.iterdir()}
 
     first = stored("0")
-    assert any(name.startswith("jit__compiled") for name in first)
+    assert any(name.startswith("jit_solve_compiled") for name in first)
     assert stored("1") == first
 
 

@@ -13,7 +13,7 @@ from jax.sharding import PartitionSpec as P
 from numpy.testing import assert_allclose
 
 import jaxcons as jc
-from jaxcons import arrays, families, losses
+from jaxcons import arrays, families, inputs, losses
 from jaxcons import regularizers as reg
 from tests.reference import regression
 
@@ -81,7 +81,7 @@ def test_new_values_never_retrace():
 def test_a_setting_that_stays_on_an_accelerator_has_the_type_of_a_number(monkeypatch):
     monkeypatch.setattr(arrays, "on_cpu", lambda: False)
     for value in (jnp.asarray(0.4), jnp.asarray(1), jnp.float32(0.3)):
-        assert jax.typeof(arrays.as_scalar(value, "lam")) == jax.typeof(np.float64(0.1))
+        assert jax.typeof(inputs.as_scalar(value, "lam")) == jax.typeof(np.float64(0.1))
 
 
 def test_objects_are_pytrees():

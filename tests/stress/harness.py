@@ -37,7 +37,7 @@ class Draw(Protocol):
     def minimize(self, lam):
         """cvxpy's θ, made feasible, and its intercept."""
 
-    def unit(self, loss):
+    def unit(self, loss, null):
         """The size of the objective, of which a converged fit may miss a small share."""
 
     def blur(self, params, intercept):
@@ -88,7 +88,7 @@ def check(setting, record_property):
         return jnp.sum(jnp.tanh(solution.params)), solution
 
     jitted = jax.jit(jax.grad(size, (0, 2), has_aux=True))
-    mapped = jax.jit(jax.vmap(fit))
+    mapped, null_point = jax.jit(jax.vmap(fit)), jax.jit(lambda loss: loss.null_point())
 
     for seed in range(SEEDS):
         draw = setting.draw(seed)
@@ -102,7 +102,8 @@ def check(setting, record_property):
                 faults.append(f"{seed}: jit fits what a plain call refuses: {error}")
             outcomes["refused"] += 1
             continue
-        lam = np.asarray(draw.share * np.abs(loss.null_point().gradient).max(), dtype)
+        null = null_point(loss)
+        lam = np.asarray(draw.share * np.abs(null.gradient).max(), dtype)
 
         with warnings.catch_warnings(record=True, action="always") as caught:
             plain = fit(lam, *data)
@@ -119,7 +120,7 @@ def check(setting, record_property):
         }
         values = {name: draw.objective(float(lam), *found[name]) for name in fits}
         independent = independent_objective(draw, float(lam))
-        best, unit = min(independent, *values.values()), float(draw.unit(loss))
+        best, unit = min(independent, *values.values()), float(draw.unit(loss, null))
         for name, solution in fits.items():
             # cvxpy evaluates some penalties.
             slack = draw.blur(*found[name]) + 1e-8 * (abs(best) + lam) + 1e-12 * unit

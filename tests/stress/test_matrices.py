@@ -263,8 +263,8 @@ class Drawn(NamedTuple):
         inside = np.where(self.kind.seen, self.regularizer.feasible(params.value), params.value)
         return inside, intercept.value if self.kind.intercepts else 0.0
 
-    def unit(self, loss):
-        return loss.null_deviance(loss.null_point())
+    def unit(self, loss, null):
+        return loss.null_deviance(null)
 
     def blur(self, params, intercept):
         """Intercepts are rounded after the gap is found, and so are the data's means."""

@@ -91,8 +91,8 @@ class Regression(NamedTuple):
         params, intercept, _ = self.model.minimize(self.case.penalty, lam)
         return np.asarray(self.case.regularizer.feasible(params), float), intercept
 
-    def unit(self, loss):
-        return loss.null_point().value
+    def unit(self, loss, null):
+        return null.value
 
     def blur(self, params, intercept):
         """The intercept is rounded after the gap is found."""
