@@ -69,7 +69,9 @@ def _plan(
     if mesh is None and on_cpu():
         # A chunk that fits in a core's cache is too small for XLA to spread over the cores.
         threads = cpu_count()
-        if room is None:
+        # Measuring a program takes time, so not if a thousand of its largest arrays would fit.
+        largest = 8 * max(experiment.trial_size, _ENTRIES_ON_CPU)
+        if room is None and 1000 * threads * largest > machine_memory():
             room, limit = machine_memory(), "this machine's memory"
     each = -(-trials // threads)
     most = (_ENTRIES_ON_CPU if on_cpu() else _ENTRIES_ON_ACCELERATOR) / experiment.trial_size
