@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxcons.arrays import Numeric
+from jaxcons.arrays import Numeric, symmetrized
 from jaxcons.families import Family
 from jaxcons.inputs import as_matrix, as_scalar
 from jaxcons.losses import Loss
@@ -74,4 +74,4 @@ def symmetric_matrix(values: Any, name: str) -> Numeric:
     if matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"{name} must be square, not of shape {matrix.shape}")
     enforce(finite(name, matrix), symmetric(name, matrix, np.abs(np.asarray(matrix)).max()))
-    return (matrix + matrix.T) / 2
+    return symmetrized(matrix)

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxcons import losses
-from jaxcons.arrays import matmul
+from jaxcons.arrays import matmul, symmetrized
 from jaxcons.inputs import float_dtype
 from jaxcons.noise import Noise, SubExponential
 from jaxcons.populations.base import Population, symmetric_matrix
@@ -51,7 +51,7 @@ class GaussianGraphical(Population):
             # These d rows have the same Wishart law as n do.
             rows = matmul(bartlett(key, n, d, dtype), jnp.linalg.cholesky(expected.covariance).T)
         scatter = matmul(rows.T, rows) / n
-        return expected._replace(covariance=(scatter + scatter.T) / 2)
+        return expected._replace(covariance=symmetrized(scatter))
 
     def noise(self, expected: losses.Loss) -> Noise:
         # A product of two Gaussians is a difference of chi-squares (Laurent and Massart, 2000).
@@ -63,4 +63,4 @@ class GaussianGraphical(Population):
 
     def _covariance(self) -> Array:
         inverse = jnp.linalg.inv(jnp.asarray(self.theta_star, float_dtype(self.theta_star)))
-        return (inverse + inverse.T) / 2
+        return symmetrized(inverse)

@@ -80,9 +80,8 @@ class OnSymmetric(Regularizer):
         if free is None:
             return self._hidden(params)
         if self.free_diagonal:
-            free &= self.term.untied(
-                params
-            )  # The zeros on the diagonal anchor what is tied to them.
+            # The zeros on the diagonal anchor what is tied to them.
+            free &= self.term.untied(params)
         return (free & free.T) | self._hidden(params)
 
     def tied(self, values: Array) -> Array:

@@ -30,8 +30,9 @@ def quick_gap(problem: Problem, point: Point, lam: Array, memory: Any) -> Array:
     dual = problem.duality.quick_dual_point(point)
     z = -dual.gradient - jnp.copysign(dual.rounding, dual.gradient)
     gap = _gap(problem, point, lam, memory, dual, z, jnp.abs(point.params))
+    crude = _crude_gap(problem, point, lam, dual)
     # Along a direction that costs nothing, no supposing can stand in for the rounding's sign.
-    gap = jnp.where(problem.unsettled(lam), _crude_gap(problem, point, lam, dual), gap)
+    gap = jnp.where(problem.unsettled(lam), crude, jnp.fmin(gap, crude))
     if (weights := problem.regularizer.l1_weights(point.params)) is None:
         return gap
     # Where any z is a dual point, the nearest subgradient needs no shrinking.
@@ -64,7 +65,8 @@ def careful_gap(
     # Where the terms of Xθ cancel heavily, those last digits may matter after all.
     reach = jnp.abs(point.params) + jnp.abs(direction)
     harmless = inner(slack, reach) <= machine_eps(z) ** 0.5 * problem.null_deviance
-    return jnp.where(harmless, _gap(problem, point, lam, memory, dual, z, reach), jnp.inf)
+    gap = _gap(problem, point, lam, memory, dual, z, reach)
+    return jnp.where(harmless, jnp.fmin(gap, _crude_gap(problem, point, lam, dual)), jnp.inf)
 
 
 def _gap(
@@ -77,8 +79,7 @@ def _gap(
     shrink, penalty_term = feasible
     loss_term = problem.duality.fenchel_young(point, dual, shrink)
     charge = inner(jnp.abs(z + dual.gradient) + dual.rounding, reach)
-    gap = _with_rounding(problem, loss_term + penalty_term + charge)
-    return jnp.fmin(gap, _crude_gap(problem, point, lam, dual))
+    return _with_rounding(problem, loss_term + penalty_term + charge)
 
 
 def _crude_gap(problem: Problem, point: Point, lam: Array, dual: DualPoint) -> Array:
