@@ -28,7 +28,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from optax import GradientTransformation
 
-_STRIDE = np.log(2)  # Of the coarse path.
+_STRIDES = np.log(2), np.log(4)  # Of the coarse path; a wider range of λ has a longer one.
+_STRIDES_IN_RANGE = 7
 _PATIENCE = 2  # Points past the best at which the path ends.
 _NEGLIGIBLE = 1e-3  # A gain of this share of all gains so far counts as none.
 _LOWEST = 1e-2  # How far the path may go below the usual end.
@@ -116,17 +117,21 @@ def tune_alpha(
     eps, proved, per_fold = _rates(criterion.folds, regularizer, noise, delta, min_alpha > 0)
     criterion = criterion._replace(penalty=jax.tree_util.Partial(_at_alpha, regularizer, per_fold))
 
-    top, bottom = (float(np.log(lam / (eps or 1))) for lam in lambda_range(loss, regularizer))
+    lams = lambda_range(loss, regularizer)
+    if "tol" not in solve_options:
+        criterion = criterion.roughly_below(lams[0])
+    top, bottom = (float(np.log(lam / (eps or 1))) for lam in lams)
+    stride = float(np.clip((top - bottom) / _STRIDES_IN_RANGE, *_STRIDES))
     least = float(np.log(min_alpha)) if min_alpha else -np.inf
     bottom = max(bottom + float(np.log(_LOWEST)), least)
     top = max(top, bottom)
     with Descent(criterion, np.ones(()), None, progress) as descent:
-        path = _coarse_path(descent, top, bottom)
+        path = _coarse_path(descent, top, bottom, stride)
         start = descent.evaluate(_vertex(path), descent.best)
-        limits, budget = (bottom, path[0].place[0] + 2 * _STRIDE), len(descent.points) + steps
+        limits, budget = (bottom, path[0].place[0] + 2 * stride), len(descent.points) + steps
         if optimizer is None:
             negligible = _NEGLIGIBLE * (path[0].value - descent.best.value)
-            descent.run(start, sign_steps(_STRIDE / 4), limits, _STRIDE / 10, budget, negligible)
+            descent.run(start, sign_steps(stride / 4), limits, stride / 10, budget, negligible)
         else:
             descent.run(start, optimizer, limits, None, budget)
 
@@ -144,32 +149,32 @@ def _at_alpha(regularizer: Regularizer, eps: Array, alpha: Array) -> tuple[Regul
     return regularizer, alpha * eps
 
 
-def _coarse_path(descent: Descent, top: float, bottom: float) -> list[Point]:
+def _coarse_path(descent: Descent, top: float, bottom: float, stride: float) -> list[Point]:
     """Points by falling α, which keep the descent out of the flat part and of shallow minima."""
     first = descent.evaluate(np.array([top]), slope=False)
     if np.any(first.state.status == Status.INVALID_INPUT):
         descent.explain_failure(first)
-    _walk_down(descent, first, bottom)
+    _walk_down(descent, first, bottom, stride)
     if descent.best is first:
-        _walk_up(descent, first)
+        _walk_up(descent, first, stride)
     if descent.best.value == np.inf:
         descent.explain_failure(first)
     return sorted(descent.points, key=lambda point: -point.place[0])
 
 
-def _walk_up(descent: Descent, last: Point) -> None:
+def _walk_up(descent: Descent, last: Point, stride: float) -> None:
     """A fold that holds out an outlier has a far smaller ε, and its fit may overflow there."""
     for _ in range(_MOST_STRIDES_UP):
-        before, last = last.value, descent.evaluate(last.place + _STRIDE, last, slope=False)
+        before, last = last.value, descent.evaluate(last.place + stride, last, slope=False)
         if before < np.inf and before - last.value <= _NEGLIGIBLE * abs(before):
             return
 
 
-def _walk_down(descent: Descent, first: Point, bottom: float) -> None:
+def _walk_down(descent: Descent, first: Point, bottom: float, stride: float) -> None:
     last, since_gain = first, 0.0
     while last.place[0] > bottom and since_gain < _PATIENCE and last.value < np.inf:
         before, least = last.value, descent.best.value
-        last = descent.evaluate(np.maximum(last.place - _STRIDE, bottom), last, slope=False)
+        last = descent.evaluate(np.maximum(last.place - stride, bottom), last, slope=False)
         negligible = _NEGLIGIBLE * (first.value - least)
         # Beyond a level stretch, a better minimum is more likely than beyond a rise.
         since_gain += 0.5 if last.value - before < negligible else 1

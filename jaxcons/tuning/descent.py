@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
+from jaxcons.control import when
 from jaxcons.progress import progress_bar
 from jaxcons.solvers import Solution
 from jaxcons.tuning.held_out import HeldOutLoss
@@ -193,9 +194,10 @@ def _value_and_slope(
     def criterion(place: Array) -> tuple[Array, Any]:
         return objective.warm(unravel(jnp.exp(place).astype(flat.dtype)), start, for_slope)
 
-    # One program serves both cases: a linear system with no right-hand side is solved at once.
+    # One program serves both cases, so that the solver is compiled once.
     value, pull_back, state = jax.vjp(criterion, place, has_aux=True)
-    return value, pull_back(for_slope.astype(value.dtype))[0], state
+    slope = when(for_slope, lambda: pull_back(jnp.ones_like(value))[0], jnp.zeros_like(place))
+    return value, slope, state
 
 
 @jax.jit(static_argnums=0)

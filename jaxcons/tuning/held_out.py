@@ -1,11 +1,11 @@
 """The criterion of tuning: the held-out loss of the fits, as a function of hyperparameters."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxcons.arrays import inner
 from jaxcons.losses import Loss
@@ -19,6 +19,7 @@ from jaxcons.tuning.folds import Folds
 _FOLD_TOL = 1e-4
 #: And its slope only has to point the way.
 _SUPPORT_TOL = {"float32": 1e-5, "float64": 1e-6}
+_ROUGH_TOL = 0.05
 
 
 class FoldFits(NamedTuple):
@@ -45,6 +46,7 @@ class HeldOutLoss(Node):
     folds: Folds
     penalty: Callable[[Any], tuple[Regularizer, Any]]
     options: dict[str, Any]
+    top: Array | float | None = None  #: See `roughly_below`.
 
     def __init__(
         self,
@@ -67,6 +69,10 @@ class HeldOutLoss(Node):
         """The criterion, from cold starts."""
         return _warm(self, params, self.cold())[0]
 
+    def roughly_below(self, top: float) -> Self:
+        """With looser fits, for a search that comes down from a λ at which they are all null."""
+        return self._replace(top=top)
+
     def cold(self) -> FoldFits:
         """A start for the first evaluation."""
         start, count = self.folds.loss.start(), len(self.folds.shares)
@@ -74,13 +80,17 @@ class HeldOutLoss(Node):
 
     def warm(self, params: Any, start: FoldFits, for_slope: Any = True) -> tuple[Array, FoldFits]:
         """The criterion and its fits, starting from those of other hyperparameters."""
-        support_tol = jnp.where(for_slope, _SUPPORT_TOL[start.params.dtype.name], 1.0)
         regularizer, lam = self.penalty_at(params)
+        options = {"support_tol": _SUPPORT_TOL[start.params.dtype.name], **self.options}
+        if self.top is not None:
+            # Halving λ leaves a residual in proportion to λ, of which a fit need remove only most.
+            rough = _ROUGH_TOL * jnp.minimum(lax.stop_gradient(lam).min() / self.top, 1)
+            tol = jnp.where(for_slope, _FOLD_TOL, jnp.maximum(_FOLD_TOL, rough))
+            options |= {"tol": tol, "support_tol": tol}
+        options["support_tol"] = jnp.where(for_slope, options["support_tol"], 1.0)
 
         def fit(loss: Loss, score: Callable[[Solution], Array], lam: Array, init: Array) -> Any:
-            solution = solve(
-                loss, regularizer, lam, init=init, support_tol=support_tol, **self.options
-            )
+            solution = solve(loss, regularizer, lam, init=init, **options)
             return score(solution), FoldFits(solution.params, solution.status)
 
         lams = jnp.broadcast_to(jnp.asarray(lam), self.folds.shares.shape)
