@@ -33,6 +33,7 @@ class Effort(NamedTuple):
     max_steps: Array | int
     min_steps: int = 0  #: Steps so cheap that they are taken even after that fall.
     ceiling: Array | float = jnp.inf  #: The squared residual that the fall starts from, at most.
+    in_all: Array | float = 1.0  #: The fall that would end the fit, if `reduction` is only a part.
 
 
 class Proposal(NamedTuple):

@@ -1,6 +1,6 @@
 """Branches that stay cheap under `vmap`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -31,6 +31,40 @@ def when[State](needed: Array, compute: Callable[[], State], otherwise: State) -
         lambda: select(needed, compute(), otherwise),
         lambda: varying_like(otherwise, needed),
     )
+
+
+def switch_together(index: Array, branches: Sequence[Callable[..., Any]], *operands: Any) -> Any:
+    """`lax.switch`, where under `vmap` all lanes take the highest index."""
+    return lax.switch(across_lanes(index), branches, *operands)
+
+
+def switch_in_turns(index: Array, branches: Sequence[Callable[..., Any]], *operands: Any) -> Any:
+    """`lax.switch`, where under `vmap` the lanes take turns, each in a branch of its own.
+
+    That suits branches that copy much data for each lane. The last is taken to copy none, so if
+    any lane needs it, all share it. The branches must close over nothing that is traced.
+    """
+    *copying, last = branches
+
+    @jax.jit
+    def switch(index: Array, operands: Any) -> Any:
+        return switch_together(index, copying, *operands)
+
+    in_turns = jax.custom_batching.custom_vmap(switch)
+
+    @in_turns.def_vmap
+    def take_turns(size: int, batched: Any, *inputs: Any) -> tuple[Any, Any]:
+        def of_lane(lane: Array) -> Any:
+            own = jax.tree.map(lambda x, has: x[lane] if has else x, list(inputs), batched)
+            return in_turns(*own)
+
+        # Lanes with one index, such as a Jacobian's columns, share their copy too.
+        together = jax.vmap(switch, tuple(jax.tree.map(lambda has: 0 if has else None, batched)))
+        results = lax.map(of_lane, jnp.arange(size)) if batched[0] else together(*inputs)
+        return results, jax.tree.map(lambda _: True, results)
+
+    shared = across_lanes(index) >= len(copying)
+    return lax.cond(shared, lambda: last(*operands), lambda: in_turns(index, operands))
 
 
 def select[State](condition: Array, chosen: State, otherwise: State) -> State:

@@ -1,16 +1,21 @@
 """The design matrix, behind the few operations that losses and rates need of it."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcons.arrays import matmul, on_cpu
 from jaxcons.pytree import Node
+from jaxcons.tangents import sparse_jvp
 
 _ENTRIES_IN_CACHE = 2**19
-_ROWS_IN_A_SUM = 32
+_ENTRIES_WORTH_ORDERING = 2**14
+_SHORT = _ROWS_IN_A_SUM = 32
 
 
 class Design(Node, ABC):
@@ -108,28 +113,13 @@ class DenseDesign(Design):
         return self.matrix.shape
 
     def matvec(self, params: Array) -> Array:
-        return matmul(self.matrix, params)
+        return dot_rows(self.matrix, params)
 
     def rmatvec(self, values: Array) -> Array:
-        return matmul(values.T, self.matrix).T
+        return combine_rows(self.matrix, values)
 
     def careful_rmatvec(self, values: Array) -> Array:
-        n = len(values)
-        rows = min(n, _ROWS_IN_A_SUM)
-
-        def add_block(block: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
-            total, lost = sums
-            # The last block is moved back to fit, and ignores the rows that it then repeats.
-            start = jnp.minimum(block * rows, n - rows)
-            fresh = start + jnp.arange(rows) >= block * rows
-            u = jnp.where(fresh, lax.dynamic_slice_in_dim(values, start, rows).T, 0)
-            X = lax.dynamic_slice_in_dim(self.matrix, start, rows)
-            # Kahan's summation carries what each addition rounds away.
-            term = matmul(u, X) + lost
-            return total + term, term - ((total + term) - total)
-
-        zeros = jnp.zeros_like(values[0][..., None] * self.matrix[0])
-        return lax.fori_loop(0, -(-n // rows), add_block, (zeros, zeros))[0].T
+        return sum_by_blocks(partial(lax.dynamic_slice_in_dim, self.matrix), values)
 
     def absolute(self) -> "DenseDesign":
         return DenseDesign(jnp.abs(self.matrix))
@@ -156,3 +146,62 @@ class DenseDesign(Design):
 
     def column_peaks(self, weights: Array, center: Array) -> Array:
         return jnp.max(weights[:, None] * jnp.abs(self.matrix - center), axis=0)
+
+
+def dot_rows(matrix: Array, vectors: Array) -> Array:
+    """`matrix @ vectors`, for a vector or a few columns."""
+    product = matmul(matrix, vectors)
+    # The rows of a short matrix may be outnumbered by a vmap's lanes.
+    return product if len(matrix) <= _SHORT else _in_this_order(product, matrix)
+
+
+def combine_rows(matrix: Array, weights: Array) -> Array:
+    """`matrixᵀ @ weights`, for a vector or a few columns."""
+    return _in_this_order(matmul(_in_this_order(weights.T, matrix), matrix), matrix).T
+
+
+def _in_this_order(array: Array, matrix: Array) -> Array:
+    """Keep XLA from swapping a product's factors, after which it would repack the large one."""
+    large = on_cpu() and matrix.size >= _ENTRIES_WORTH_ORDERING
+    return lax.optimization_barrier(array) if large else array
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def on_support(product: Callable[[Any, Array], Array], design: Design, params: Array) -> Array:
+    """`X θ`, by a `product` that skips the columns where θ is zero."""
+    # XLA would spend seconds folding the search for those, if θ is a constant.
+    return product(design, lax.optimization_barrier(params))
+
+
+@partial(on_support.defjvp, symbolic_zeros=True)
+def _derivative_off_support(product: Any, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """A derivative needs the other columns too."""
+
+    def whole(pair: tuple[Design, Array]) -> Array:
+        design, params = pair
+        if design.sparse:
+            return design.matvec(params)
+        # Of the ways to write this, XLA transposes the others into a much slower product.
+        columns = matmul(design.dense(), params.reshape(len(params), -1))
+        return columns.reshape(-1, *params.shape[1:])
+
+    return on_support(product, *primals), sparse_jvp(whole, primals, tangents)[1]
+
+
+def sum_by_blocks(rows_of_x: Callable[[Array | int, int], Array], values: Array) -> Array:
+    """`Design.careful_rmatvec`, given the function from a start and a count to those rows of X."""
+    n = len(values)
+    rows = min(n, _ROWS_IN_A_SUM)
+
+    def add_block(block: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
+        total, lost = sums
+        # The last block is moved back to fit, and ignores the rows that it then repeats.
+        start = jnp.minimum(block * rows, n - rows)
+        fresh = start + jnp.arange(rows) >= block * rows
+        u = jnp.where(fresh, lax.dynamic_slice_in_dim(values, start, rows).T, 0)
+        # Kahan's summation carries what each addition rounds away.
+        term = matmul(u, rows_of_x(start, rows)) + lost
+        return total + term, term - ((total + term) - total)
+
+    zeros = jnp.zeros_like(values[0][..., None] * rows_of_x(0, 1)[0])
+    return lax.fori_loop(0, -(-n // rows), add_block, (zeros, zeros))[0].T

@@ -39,6 +39,10 @@ class Hessian(ABC):
         """A bound on the rank of H within one task, and so on the support of a lasso."""
         return self.diagonal().size
 
+    def column_size(self) -> int:
+        """At most how many numbers H holds for each row of θ."""
+        return self.max_rank()
+
     def densities(self) -> Array | None:
         """If H's data is sparse, how full each coordinate's column is, shaped like `diagonal`."""
         return None
@@ -117,6 +121,9 @@ class WeightedGram(Hessian, Node):
 
     def max_rank(self) -> int:
         return min(self.design.shape)
+
+    def column_size(self) -> int:
+        return self.design.shape[0]
 
     def densities(self) -> Array | None:
         shares = self.design.densities()
@@ -225,6 +232,9 @@ class _SinglePrecision(Hessian, Node):
 
     def restrict(self, indices: Array) -> Hessian:
         return self._replace(rounded=self.rounded.restrict(indices))
+
+    def column_size(self) -> int:
+        return self.rounded.column_size()
 
 
 def _single(gram: WeightedGram) -> WeightedGram:

@@ -81,10 +81,10 @@ def float_dtype(*arrays: Numeric) -> np.dtype:
     return jax.dtypes.canonicalize_dtype(np.float64 if dtype.itemsize > 4 else np.float32)
 
 
-def to_device(values: Numeric, dtype: np.dtype, name: str) -> Array:
+def to_device(values: Numeric, dtype: np.dtype, name: str, transposed: bool = False) -> Array:
     """Convert data to `dtype`, with a warning if that rounds away its variation."""
     if isinstance(values, jax.Array):
-        return values.astype(dtype)
+        return (values.T if transposed else values).astype(dtype)
     if values.dtype.itemsize > dtype.itemsize and values.ndim:
         low, high = values.min(axis=0), values.max(axis=0)
         if np.any((low < high) & (high - low < 1e3 * np.finfo(dtype).eps * np.abs(high))):
@@ -93,6 +93,7 @@ def to_device(values: Numeric, dtype: np.dtype, name: str) -> Array:
                 "of the variation. Pass float64 data and set JAX_ENABLE_X64=1.",
                 stacklevel=3,
             )
+    values = values.T if transposed else values
     # JAX adopts a 64-byte aligned buffer as it is; its own copy is several times slower.
     memory = np.empty(values.size * dtype.itemsize + 64, np.uint8)
     copy = np.ndarray(values.shape, dtype, memory, offset=-memory.ctypes.data % 64)

@@ -88,6 +88,10 @@ class Family(Node, ABC):
         With no residual it is half the deviance. It must not cancel large terms.
         """
 
+    def half_deviance(self, eta: Array, y: Array) -> Array:
+        """`fenchel_young` with no residual, which a family may have a quicker way to."""
+        return self.fenchel_young(eta, y, 0.0)
+
     def loss(self, eta: Array, y: Array) -> Array:
         """The cost of one observation, `A(η) − y η`."""
         return self.log_partition(eta) - y * eta

@@ -8,6 +8,7 @@ from jax import Array, lax
 from jax.scipy.special import logit
 
 from jaxcons import noise
+from jaxcons.control import across_lanes
 from jaxcons.families.base import Family, poisson_divergence
 from jaxcons.requirements import expect
 
@@ -75,6 +76,14 @@ class Bernoulli(Family):
         successes = poisson_divergence(jnp.minimum(eta, 0) - common, y + residual)
         failures = poisson_divergence(jnp.minimum(-eta, 0) - common, (1 - y) - residual)
         return successes + failures
+
+    def half_deviance(self, eta: Array, y: Array) -> Array:
+        # For 0 and 1 it is the loss, at a quarter of the logarithms.
+        return lax.cond(
+            across_lanes(jnp.any(y * (1 - y) != 0)),
+            lambda: self.fenchel_young(eta, y, 0.0),
+            lambda: jax.nn.softplus((1 - 2 * y) * eta),
+        )
 
     def sample(self, key: Array, mean: Array, sigma: Array) -> Array:
         return jax.random.bernoulli(key, mean).astype(mean.dtype)

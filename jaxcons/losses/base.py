@@ -178,6 +178,10 @@ class Loss(Node, ABC):
         """The θ and the intercept that predict as these do, which are in the user's units."""
         return ratio(coefficients, self.coefficients(jnp.ones_like(coefficients))), intercept
 
+    def for_many_fits(self) -> Self:
+        """The same loss, with its data copied into a faster form if a path or folds repay that."""
+        return self
+
     def requirements(self) -> Iterator[Requirement]:
         """Conditions on the data. A solver flags a loss that was traced and breaks one."""
         return iter(())

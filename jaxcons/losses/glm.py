@@ -21,7 +21,8 @@ from jaxcons.arrays import (
     root,
     shares,
 )
-from jaxcons.design import Design
+from jaxcons.column_design import ColumnDesign, suits_columns
+from jaxcons.design import DenseDesign, Design
 from jaxcons.families import Family
 from jaxcons.families.classical import as_family
 from jaxcons.hessians import SoftmaxGram, WeightedGram
@@ -193,6 +194,11 @@ class GLM(Loss):
             enforce(*_requirements(y, self.family, on_host(self.weights), None, self.intercept))
         return self._replace(y=jnp.array(y, self.y.dtype))
 
+    def for_many_fits(self) -> Self:
+        if isinstance(self.design, DenseDesign) and suits_columns(*self.design.shape):
+            return self._replace(design=ColumnDesign(self.design.matrix.T))
+        return self
+
     def requirements(self) -> Iterator[Requirement]:
         return _requirements(self.y, self.family, self.weights, self.offset, self.intercept)
 
@@ -208,7 +214,7 @@ class GLM(Loss):
         return self._point(params, self._plus_offset(self.design.matvec_on_support(params)))
 
     def reevaluate(self, params: Array, point: Point) -> Point:
-        eta, y = self._plus_offset(self.design.matvec(params)), self.y
+        eta, y = self._plus_offset(self.design.matvec_on_support(params)), self.y
         shift = self.mean(point.cache.eta - eta) if self.intercept else jnp.zeros_like(y[0])
         # A weight of zero can rise, so its sample counts here unless it would overflow.
         kept = (self.weights > 0) | jnp.isfinite(self.family.curvature(eta + shift, y) ** 2)
@@ -286,8 +292,9 @@ class GLM(Loss):
 
     def deviation_gradient(self, expected: Loss) -> Array:
         self._require_canonical()
+        # One may have been built from NumPy, and so hold X by columns already.
         if not isinstance(expected, GLM) or differ(
-            self._replace(y=None, origin=None), expected._replace(y=None, origin=None)
+            *(loss.for_many_fits()._replace(y=None, origin=None) for loss in (self, expected))
         ):
             raise ValueError(
                 "the expected loss must have the same design, family, weights, offset and "
@@ -376,7 +383,7 @@ class GLM(Loss):
         if self.intercept:
             # One more Newton step, too small to add to b, makes the residuals sum to zero.
             residual -= variance * self._gram(variance).intercept_change(self.mean(residual))
-        value = inner(self.weights, self.family.fenchel_young(eta, self.y, 0.0))
+        value = inner(self.weights, self.family.half_deviance(eta, self.y))
         rounding = 4 * machine_eps(eta) * (value + inner(self.weights, jnp.abs(residual * eta)))
         gradient = self.design.rmatvec(self.weights * residual)
         intercept = self._intercept(params, shift)
@@ -390,7 +397,7 @@ class GLM(Loss):
 
     def _predictor(self, params: Array, intercept: Any) -> Array:
         shift = self._given(intercept, "loss(params, intercept)") + self._center_effect(params)
-        return self._in_domain(self._plus_offset(self.design.matvec(params)) + shift)
+        return self._in_domain(self._plus_offset(self.design.matvec_on_support(params)) + shift)
 
     def _mean_loss(self, eta: Array) -> Array:
         return inner(self.weights, self.family.loss(eta, self.y))

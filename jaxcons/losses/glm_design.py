@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcons.arrays import Numeric, ratio, root
+from jaxcons.column_design import ColumnDesign, suits_columns
 from jaxcons.design import DenseDesign, Design
 from jaxcons.hessians import WeightedGram
 from jaxcons.inputs import as_numeric, to_device
@@ -37,10 +38,10 @@ def as_design(
     own precision, before any rounding to float32.
     """
     if weights is None:
-        return to_design(X, dtype) if is_sparse(X) else DenseDesign(to_device(X, dtype, name)), None
+        return to_design(X, dtype) if is_sparse(X) else _dense_design(X, name, dtype), None
     if not is_sparse(X):
         center = _least_entries(X, weights).astype(dtype)
-        return DenseDesign(to_device(X - center, dtype, name)), jnp.asarray(center)
+        return _dense_design(X - center, name, dtype), jnp.asarray(center)
     center = np.zeros(X.shape[1], dtype)
     # Only a column with every entry stored can be shifted and stay as sparse as it was.
     if hasattr(X, "indptr") and (full := np.diff(X.indptr) == X.shape[0]).any():
@@ -49,6 +50,13 @@ def as_design(
         center[full] = _least_entries(X.data[places], weights)
         X.data[places] -= center[full]
     return to_design(X, dtype), jnp.asarray(center)
+
+
+def _dense_design(X: Numeric, name: str, dtype: np.dtype) -> Design:
+    """NumPy data has to be copied, and is turned on the way if that pays."""
+    if isinstance(X, np.ndarray) and suits_columns(*X.shape):
+        return ColumnDesign(to_device(X, dtype, name, transposed=True))
+    return DenseDesign(to_device(X, dtype, name))
 
 
 @partial(jax.jit, static_argnames="given")

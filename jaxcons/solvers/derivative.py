@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcons.arrays import ratio
-from jaxcons.control import across_lanes
 from jaxcons.hessians import Hessian
 from jaxcons.implicit import Linearized, Objective, Optimum, argmin, minimum
 from jaxcons.losses.autodiff import AutodiffHessian
@@ -19,7 +18,7 @@ from jaxcons.regularizers import Regularizer, Separable
 from jaxcons.saddle import Block, Saddle, Variables
 from jaxcons.solvers.problem import is_smooth_on_face, step_metric
 from jaxcons.solvers.solution import Solution, Status
-from jaxcons.solvers.working_set import highest, set_sizes, suits_working_set
+from jaxcons.solvers.working_set import highest, set_sizes, suits_working_set, switch_for
 from jaxcons.tangents import gated
 
 _LARGE_SET = 1024
@@ -164,19 +163,30 @@ class _OnSupport(Linearized):
         return self._restricted(lambda on, v: (on.correction(v, transposed), ()), vector)[0]
 
     def _restricted(self, apply: Callable[..., tuple[Variables, Any]], vector: Variables) -> Any:
-        objective, p = self.objective, len(self.active)
-
-        def on_set(size: int) -> tuple[Variables, Any]:
-            if size == p:
-                return apply(Linearized(self.saddle, self.hessian, self.at), vector)
-            rows = highest(self.active, size)
-            at, step, part = jax.tree.map(lambda x: x[rows], (self.at, objective.step, vector))
-            saddle = self.penalty.restrict(rows).saddle(at.variables[0], objective.lam, step)
-            (result,), outcome = apply(Linearized(saddle, objective.curvature(rows), at), part)
-            return [jnp.zeros_like(vector[0]).at[rows].set(result)], outcome
-
         # Every step of the system pays for the spare columns, so large sets come in more sizes.
-        sizes = set_sizes(objective.hessian(), p)
+        hessian = self.objective.hessian()
+        sizes = set_sizes(hessian, len(self.active))
         sizes = sorted({*sizes, *(3 * size // 4 for size in sizes[:-1] if size >= _LARGE_SET)})
-        branch = across_lanes(jnp.sum(self.active.sum() > jnp.array(sizes)))
-        return lax.switch(branch, [partial(on_set, size) for size in sizes])
+        branch = jnp.sum(self.active.sum() > jnp.array(sizes))
+        branches = [partial(_on_set, size, apply) for size in sizes]
+        switch = switch_for(hessian, sizes)
+        return switch(branch, branches, self.objective, self.at, self.active, vector)
+
+
+def _on_set(
+    size: int,
+    apply: Callable[..., tuple[Variables, Any]],
+    objective: Fitted,
+    at: Optimum,
+    active: Array,
+    vector: Variables,
+) -> tuple[Variables, Any]:
+    """`apply(system, vector)` for the system on `size` rows of θ, which hold the active ones."""
+    if size == len(active):
+        return apply(Linearized(objective.saddle(), objective.curvature(None), at), vector)
+    rows = highest(active, size)
+    at, step, part = jax.tree.map(lambda x: x[rows], (at, objective.step, vector))
+    penalty = cast(Separable, objective.penalty).restrict(rows)
+    saddle = penalty.saddle(at.variables[0], objective.lam, step)
+    (result,), outcome = apply(Linearized(saddle, objective.curvature(rows), at), part)
+    return [jnp.zeros_like(vector[0]).at[rows].set(result)], outcome

@@ -119,7 +119,8 @@ def minimize(step: Step, problem: Problem, start: Point, memory: Any, request: R
 
         # 4. Move.
         first_order = running & (~use_newton | first_order_turn)
-        effort = Effort(reduction, jnp.where(first_order, jnp.minimum(budget, _STEPS_PER_ROUND), 0))
+        steps = jnp.where(first_order, jnp.minimum(budget, _STEPS_PER_ROUND), 0)
+        effort = Effort(reduction, steps, in_all=0.3 / shortfall)
         proposal = when(first_order, lambda: step(problem, point, lam, memory, effort), proposal)
         moved, improved = line_search(problem, point, proposal.params, lam, running)
         return Progress(

@@ -25,7 +25,12 @@ from jaxcons.solvers.problem import Problem, on_domain
 from jaxcons.solvers.proximal_gradient import proximal_gradient_step
 from jaxcons.solvers.refinement import refine
 from jaxcons.solvers.solution import Solution, Status
-from jaxcons.solvers.working_set import batched_step, suits_working_set, working_set_step
+from jaxcons.solvers.working_set import (
+    batched_step,
+    forming_on_demand,
+    suits_working_set,
+    working_set_step,
+)
 from jaxcons.tangents import pinned, sparse_jvp
 
 #: In order of preference: each step, whether it suits a problem, and what it needs, in words.
@@ -39,6 +44,7 @@ _STEPS: dict[str, tuple[Step, Callable[[Problem], bool], str]] = {
     "proximal_gradient": (proximal_gradient_step, lambda problem: True, "nothing"),
     "batched": (batched_step, lambda problem: True, "nothing"),
 }
+_MANY_FITS = 8
 _DEFAULT_TOL = {"float32": 1e-4, "float64": 1e-10}
 _DEFAULT_SUPPORT_TOL = {"float32": 1e-5, "float64": 1e-10}
 _DEFAULT_TOL_WITH_KINKS = 1e-7  # There the gap may fall only like 1 / steps.
@@ -113,9 +119,11 @@ def solve_each(
 
     For a derivative, each solution comes with its `Ending`. `local` is that of `Request`.
     """
-    origin = loss.start()
+    origin, loss = loss.start(), loss.for_many_fits() if lams.size >= _MANY_FITS else loss
     problem = Problem.build(loss, regularizer.convex_model(origin, origin, 0.0))
     null, dtype, method = problem.null, origin.dtype, _choose_method(problem, regularizer, solver)
+    if lams.ndim == 0 and regularizer.convex and _choose_step(problem, solver) is working_set_step:
+        problem = forming_on_demand(problem)
     lams = lams.astype(dtype)
     default_tol = max(_DEFAULT_TOL[dtype.name], 0 if loss.smooth else _DEFAULT_TOL_WITH_KINKS)
     tight = _DEFAULT_SUPPORT_TOL[dtype.name]

@@ -1,5 +1,6 @@
 """The fast step: a proximal Newton step on the few coordinates that matter."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -7,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcons.accelerated import Curvature, Effort, Proposal, accelerate
-from jaxcons.arrays import ratio
-from jaxcons.control import across_lanes
+from jaxcons.arrays import on_cpu, ratio, varying_like
+from jaxcons.control import across_lanes, switch_in_turns, switch_together, when
 from jaxcons.hessians import NARROW_BLOCK, Hessian
 from jaxcons.losses.base import Loss, Point
 from jaxcons.regularizers import Regularizer, Separable
@@ -16,8 +17,11 @@ from jaxcons.solvers.problem import Problem
 from jaxcons.solvers.proximal_gradient import proximal_gradient_step
 
 _SMALLEST_SET = 128
-_SHARED_SETS = (32, 128, 512)
+_FEW_SETS = (32, 128, 512)
+_TALL_WIDTHS = range(257, 1025)
+_MOST_PASSES = 3
 _HEADROOM = 1.25
+_ENTRIES_WORTH_A_TURN = 2**15
 _DENSE_ENOUGH = 1 / 64  # Columns this full are faster as a dense block.
 # There is little use in solving a model well, and even less while its set is incomplete.
 _REDUCTION, _REDUCTION_IF_INCOMPLETE = 0.03, 0.3
@@ -64,39 +68,87 @@ def working_set_step(
         urgency = jnp.where((densities > 8 * densities.mean()) & (urgency < 0.9), 0, urgency)
         first_branch = jnp.int32(jnp.sum(densities * wanted) < _DENSE_ENOUGH * n_wanted)
 
-    def descend(size: int) -> Proposal:
-        chosen: Array | slice = slice(None)
-        model, penalty = hessian, regularizer
-        if size < p:
-            chosen = highest(jnp.where(active, jnp.inf, jnp.minimum(urgency, 1e30)), size)
-            model, penalty = hessian.restrict(chosen), regularizer.restrict(chosen)
-        # One product serves all lanes, where each would have to form a matrix of its own.
-        lanes_differ = shared and not problem.loss.quadratic
-        model = model.in_single_precision() if lanes_differ else model.model(may_copy=size < p)
-        params, gradient = point.params[chosen], point.gradient[chosen]
-        reduction = jnp.where(n_wanted <= size, _REDUCTION, _REDUCTION_IF_INCOMPLETE)
-        if problem.loss.quadratic and (shared or size == p):  # The model may be the problem.
-            reduction = jnp.where(n_wanted <= size, effort.reduction, reduction)
-        # Spend on the set at least what it costs to check all p coordinates.
-        least_steps = min((0 if shared else 10) + p // size, 50)
-        proposal = accelerate(
-            lambda moved: gradient + model @ (moved - params),
-            problem._replace(regularizer=penalty).prox(lam),
-            params,
-            gradient,
-            problem.null_diagonal[chosen] if problem.loss.quadratic else model.diagonal(),
-            Effort(jnp.maximum(effort.reduction, reduction), effort.max_steps, least_steps),
-            curvature=Curvature.CONSTANT,
-        )
-        return proposal._replace(params=point.params.at[chosen].set(proposal.params))
-
     # Room for the whole of the most urgent block guarantees progress.
     entries = regularizer.block_sums(jnp.ones_like(point.params))[jnp.argmax(urgency)]
     most_urgent = jnp.ceil(entries.mean() / entries.size)
     needed = jnp.minimum(n_wanted, p if shared else _HEADROOM * active.sum() + most_urgent)
     branch = jnp.maximum(jnp.sum(needed > jnp.array(sizes)), first_branch)
     branch = jnp.where(effort.max_steps > 0, branch, 0)
-    return lax.switch(across_lanes(branch), [partial(descend, size) for size in sizes])
+    scores = jnp.where(active, jnp.inf, jnp.minimum(urgency, 1e30))
+    branches = [partial(_descend, size, shared) for size in sizes]
+    switch = switch_together if shared else switch_for(hessian, sizes)
+    return switch(branch, branches, problem, point, lam, scores, n_wanted, effort)
+
+
+def _descend(
+    size: int,
+    shared: bool,
+    problem: Problem,
+    point: Point,
+    lam: Array,
+    scores: Array,
+    n_wanted: Array,
+    effort: Effort,
+) -> Proposal:
+    """The step on the `size` rows of θ whose scores are highest."""
+    hessian, penalty, p = problem.hessian(point), problem.regularizer, len(point.params)
+    assert isinstance(penalty, Separable)
+    chosen: Array | slice = slice(None)
+    if size < p:
+        chosen = highest(scores, size)
+        hessian, penalty = hessian.restrict(chosen), penalty.restrict(chosen)
+    # One product serves all lanes, where each would have to form a matrix of its own.
+    lanes_differ = shared and not problem.loss.quadratic
+    model = hessian.in_single_precision() if lanes_differ else hessian.model(may_copy=size < p)
+    reduction = jnp.where(n_wanted <= size, _REDUCTION, _REDUCTION_IF_INCOMPLETE)
+    if problem.loss.quadratic and (shared or size == p):  # The model may be the problem.
+        reduction = jnp.where(n_wanted <= size, effort.reduction, reduction)
+    # Spend on the set at least what it costs to check all p coordinates.
+    cheaper = p * problem.loss.hessian(point).column_size() // (size * model.column_size())
+    least_steps = min(p // size if shared else 10 + cheaper, 50)
+
+    def on_model(params: Array, gradient: Array, max_steps: Array | int) -> Proposal:
+        return accelerate(
+            lambda moved: gradient + model @ (moved - params),
+            problem._replace(regularizer=penalty).prox(lam),
+            params,
+            gradient,
+            problem.null_diagonal[chosen] if problem.loss.quadratic else model.diagonal(),
+            Effort(jnp.maximum(effort.reduction, reduction), max_steps, least_steps),
+            curvature=Curvature.CONSTANT,
+        )
+
+    if problem.loss.quadratic and size == p and model is not hessian:
+        return _to_the_end(on_model, hessian, point, effort)
+    proposal = on_model(point.params[chosen], point.gradient[chosen], effort.max_steps)
+    return proposal._replace(params=point.params.at[chosen].set(proposal.params))
+
+
+def _to_the_end(
+    on_model: Callable[[Array, Array, Array], Proposal],
+    hessian: Hessian,
+    point: Point,
+    effort: Effort,
+) -> Proposal:
+    """Go on from exact gradients, so that no later round has to form the same matrix again."""
+    passes = jnp.clip(jnp.log(effort.in_all) / jnp.log(effort.reduction), 1, _MOST_PASSES)
+
+    def advance(state: tuple[Array, Proposal]) -> tuple[Array, Proposal]:
+        count, before = state
+        gradient = when(
+            count > 0,
+            lambda: point.gradient + hessian @ (before.params - point.params),
+            point.gradient,
+        )
+        after = on_model(before.params, gradient, effort.max_steps - before.steps)
+        return count + 1, after._replace(steps=before.steps + after.steps)
+
+    def unfinished(state: tuple[Array, Proposal]) -> Array:
+        return (state[0] < passes) & ~state[1].needs_newton
+
+    zero = jnp.zeros((), jnp.int32)
+    first = varying_like((zero, Proposal(point.params, zero, jnp.array(False))), point.gradient)
+    return lax.while_loop(unfinished, advance, first)[1]
 
 
 def batched_step(
@@ -114,10 +166,28 @@ def highest(scores: Array, size: int) -> Array:
     return jnp.sort(lax.top_k(scores.astype(jnp.float32), size)[1])
 
 
+def switch_for(hessian: Hessian, sizes: list[int]) -> Callable[..., Any]:
+    """How to choose among sets of these sizes. Several lanes' large sets would leave the cache."""
+    large = len(sizes) > 1 and sizes[0] * hessian.column_size() >= _ENTRIES_WORTH_A_TURN
+    return switch_in_turns if large and on_cpu() else switch_together
+
+
+def forming_on_demand(problem: Problem) -> Problem:
+    """The problem for a single fit, which forms a large H only if it needs every column."""
+    hessian = problem.loss.hessian(problem.null)
+    tall = is_tall(hessian, len(problem.null.params))
+    return problem._replace(null_hessian=hessian) if tall else problem
+
+
+def is_tall(hessian: Hessian, p: int) -> bool:
+    """Whether forming H pays for a dense fit, and yet costs more than all of a sparse one."""
+    return p in _TALL_WIDTHS and hessian.column_size() >= 4 * p
+
+
 def set_sizes(hessian: Hessian, p: int, shared: bool = False) -> list[int]:
     """The sizes of set that get a compiled branch each. The last is p."""
-    if shared and hessian.densities() is None:
-        return [*(size for size in _SHARED_SETS if size <= p / 4), p]
+    if (shared or is_tall(hessian, p)) and hessian.densities() is None:
+        return [*(size for size in _FEW_SETS if size <= p / (4 if shared else 2)), p]
     sizes = _dense_set_sizes if hessian.densities() is None else _sparse_set_sizes
     return sizes(p, hessian.max_rank())
 

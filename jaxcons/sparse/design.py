@@ -16,7 +16,7 @@ from jax import Array, lax
 
 from jaxcons.arrays import inner, machine_eps, varying_like
 from jaxcons.control import across_lanes
-from jaxcons.design import Design
+from jaxcons.design import Design, on_support
 from jaxcons.pytree import static
 
 _BUNDLE = 4
@@ -198,7 +198,7 @@ class SparseDesign(_Paged):
 
     def matvec_on_support(self, params: Array) -> Array:
         small = len(self.bundles.columns) <= 4 * _SUPPORT_PAGE
-        return self.matvec(params) if small else _matvec_on_support(self, params)
+        return self.matvec(params) if small else on_support(_matvec_on_support, self, params)
 
     def absolute(self) -> "SparseDesign":
         return self._with_values(jnp.abs(self.bundles.values))
@@ -291,11 +291,9 @@ class _Selection(_Paged):
         return _Page(jnp.where(exists, values, 0), rows, columns)
 
 
-@jax.custom_jvp
 def _matvec_on_support(design: SparseDesign, params: Array) -> Array:
     """`X θ` from only the columns where θ is not zero, if those hold few of the entries."""
-    # XLA would spend seconds folding these sums for a constant θ.
-    p, params = design.shape[1], lax.optimization_barrier(params)
+    p = design.shape[1]
     counts = jnp.where((params != 0).reshape(p, -1).any(axis=1), jnp.diff(design.starts), 0)
     return lax.cond(
         across_lanes(counts.sum() > len(design.bundles.columns) // 16),
@@ -304,10 +302,6 @@ def _matvec_on_support(design: SparseDesign, params: Array) -> Array:
             params
         ),
     )
-
-
-# A derivative needs the columns where θ is zero too.
-_matvec_on_support.defjvp(partial(jax.jvp, SparseDesign.matvec))
 
 
 def _take(array: Array, indices: Array) -> Array:

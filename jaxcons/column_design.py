@@ -1,0 +1,113 @@
+"""A dense design stored column by column, so that a sparse fit reads only its own columns."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcons.arrays import on_cpu, varying_like
+from jaxcons.control import across_lanes
+from jaxcons.design import Design, combine_rows, dot_rows, on_support, sum_by_blocks
+
+_LEAST_COLUMNS, _LEAST_ENTRIES = 128, 2**16
+_ENTRIES_IN_A_PAGE = 2**16
+
+
+def suits_columns(n: int, p: int) -> bool:
+    """Whether an n x p design is faster as a `ColumnDesign`."""
+    return on_cpu() and p >= _LEAST_COLUMNS and n * p >= _LEAST_ENTRIES
+
+
+class ColumnDesign(Design):
+    """A design held as one array, a row per column of X."""
+
+    transpose: Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.transpose.shape[::-1]
+
+    def matvec(self, params: Array) -> Array:
+        return combine_rows(self.transpose, params)
+
+    def matvec_on_support(self, params: Array) -> Array:
+        if self.transpose.size < 4 * _ENTRIES_IN_A_PAGE:
+            return self.matvec(params)
+        return on_support(_matvec_by_pages, self, params)
+
+    def rmatvec(self, values: Array) -> Array:
+        return dot_rows(self.transpose, values)
+
+    def careful_rmatvec(self, values: Array) -> Array:
+        def rows(start: Array | int, count: int) -> Array:
+            return lax.dynamic_slice_in_dim(self.transpose, start, count, axis=1).T
+
+        return sum_by_blocks(rows, values)
+
+    def absolute(self) -> "ColumnDesign":
+        return ColumnDesign(jnp.abs(self.transpose))
+
+    def scaled(self, factors: Array) -> "ColumnDesign":
+        return ColumnDesign(self.transpose * factors[:, None])
+
+    def columns(self, indices: Array) -> "ColumnDesign":
+        return ColumnDesign(self.transpose.at[indices].get(mode="promise_in_bounds"))
+
+    def dense(self) -> Array:
+        return self.transpose.T
+
+    def column_squares(self, weights: Array, center: Array | None) -> Array:
+        return self._reduced(lambda page: dot_rows(page**2, weights), center)
+
+    def column_peaks(self, weights: Array, center: Array) -> Array:
+        return self._reduced(lambda page: jnp.max(weights * jnp.abs(page), axis=1), center)
+
+    def _reduced(self, reduce: Callable[[Array], Array], center: Array | None) -> Array:
+        """A number for each column of `X − center`, a page at a time so that X is not copied."""
+        n, p = self.shape
+        width = min(p, max(1, _ENTRIES_IN_A_PAGE // n))
+
+        def of_page(start: Array | int) -> Array:
+            take = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=width)
+            return reduce(take(self.transpose) - (0 if center is None else take(center)[:, None]))
+
+        if width == p:
+            return of_page(0)
+        # The last page is moved back to fit.
+        pages = lax.map(jax.checkpoint(of_page), jnp.arange(0, p, width))
+        return jnp.concatenate([pages[:-1].ravel(), pages[-1, -p % width :]])
+
+
+def _matvec_by_pages(design: ColumnDesign, params: Array) -> Array:
+    """`X θ` from only the columns where θ is not zero in some lane, if those are few."""
+    n, p = design.shape
+    width = max(1, _ENTRIES_IN_A_PAGE // (2 * n))
+    used = across_lanes((params != 0).reshape(p, -1).any(axis=1))
+    count = used.sum()
+
+    def by_pages() -> Array:
+        places = _used_first(used)
+
+        def add(page: Array, total: Array) -> Array:
+            chosen = lax.dynamic_slice_in_dim(places, page * width, width)
+            wanted = page * width + jnp.arange(width) < count
+            return total + design.columns(chosen).matvec(jnp.where(wanted, params[chosen].T, 0).T)
+
+        zeros = jnp.zeros((n, *params.shape[1:]), params.dtype)
+        zeros = varying_like(zeros, design.transpose[0, 0] * params[0])
+        return lax.fori_loop(0, -(-count // width), add, zeros)
+
+    return lax.cond(count > p // 3, lambda: design.matvec(params), by_pages)
+
+
+def _used_first(used: Array) -> Array:
+    """The indices of a mask, and then any valid ones. `jnp.nonzero` takes six times as long."""
+
+    def note(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        count, places = state
+        return count + used[index], lax.dynamic_update_index_in_dim(places, index, count, 0)
+
+    start = varying_like((jnp.zeros((), int), jnp.zeros(len(used), int)), used)
+    return lax.fori_loop(0, len(used), note, start)[1]

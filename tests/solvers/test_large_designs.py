@@ -1,0 +1,102 @@
+"""What only large designs get: storage by columns, lanes in turns, and a Gram matrix on demand."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import AxisType, PartitionSpec
+from numpy.testing import assert_allclose
+from sklearn.linear_model import Lasso
+
+import jaxcons as jc
+from jaxcons import families, losses
+from jaxcons import regularizers as reg
+from jaxcons.column_design import ColumnDesign
+from tests.reference import regression
+
+N, P = 301, 907  # No page divides either.
+X, Y = regression(N, P)
+
+
+def lasso(X, y, lam, weights=None):
+    return Lasso(lam, tol=1e-13, max_iter=100_000).fit(X, y, weights).coef_
+
+
+def test_columns_agree_with_numpy():
+    design, rng = losses.GLM(X, Y).design, np.random.default_rng(0)
+    weights, center, values = rng.random(N), rng.random(P), rng.standard_normal((N, 2))
+    assert isinstance(design, ColumnDesign)
+    assert_allclose(design.rmatvec(values), X.T @ values)
+    assert_allclose(design.careful_rmatvec(jnp.asarray(values)), X.T @ values)
+    assert_allclose(design.column_squares(weights, None), weights @ X**2)
+    assert_allclose(design.column_squares(weights, center), weights @ (X - center) ** 2)
+    peaks = np.max(weights[:, None] * np.abs(X - center), axis=0)
+    assert_allclose(design.column_peaks(weights, center), peaks)
+    assert_allclose(design.scaled(center).absolute().dense(), np.abs(X * center))
+
+
+@pytest.mark.parametrize("tasks", [(), (3,)])
+def test_a_product_on_the_support_has_the_value_and_the_slopes_of_the_whole(tasks):
+    design, rng = losses.GLM(X, Y).design, np.random.default_rng(0)
+    product = jax.jit(jax.vmap(ColumnDesign.matvec_on_support, (None, 0)))
+    for count in (0, 1, 108, 109, 140, P):
+        lanes = rng.standard_normal((2, P, *tasks))
+        lanes[0, rng.permutation(P)[count:]] = lanes[1, : P - count] = 0
+        assert_allclose(product(design, lanes), [X @ lane for lane in lanes], atol=1e-11)
+    slopes = jax.grad(lambda params: design.matvec_on_support(params).sum())(0 * lanes[0])
+    assert_allclose(slopes.T, np.broadcast_to(X.sum(axis=0), slopes.T.shape))
+
+
+def test_a_loss_built_from_numpy_deviates_like_one_built_on_the_device():
+    pair = losses.GLM(X, Y), losses.GLM(jnp.asarray(X), 0 * Y)
+    assert_allclose(jc.deviation(*pair, reg.L1()), np.abs(Y @ X).max() / N)
+    with pytest.raises(ValueError, match="same design"):
+        jc.deviation(pair[0], losses.GLM(jnp.asarray(X[::-1]), Y), reg.L1())
+
+
+@pytest.mark.slow
+def test_lanes_in_turns_have_their_own_fits_and_slopes():
+    weights, lams = np.random.default_rng(0).random((3, N)), np.array([0.5, 0.015, np.nan])
+
+    def fit(lam, weights):
+        return jc.solve(losses.GLM(X, Y, intercept=True, weights=weights), reg.L1(), lam).params
+
+    both = jax.jit(jax.vmap(lambda lam, w: jax.jvp(lambda lam: fit(lam, w), (lam,), (1.0,))))
+    params, slopes = both(lams, weights)
+    assert np.count_nonzero(params[0]) < 100 < 128 < np.count_nonzero(params[1])
+    assert np.isnan(params[2]).all()
+    for lane in (0, 1):
+        here, beside = (lasso(X, Y, lams[lane] + h, weights[lane]) for h in (0, 1e-7))
+        assert_allclose(params[lane], here, atol=1e-7)
+        assert_allclose(slopes[lane], (beside - here) / 1e-7, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_lanes_in_turns_are_well_typed_under_shard_map():
+    def slopes(loss, lams):
+        return jax.vmap(jax.grad(lambda lam: jc.solve(loss, reg.L1(), lam).params.sum()))(lams)
+
+    mesh, lanes = jax.make_mesh((2,), ("lane",), (AxisType.Auto,)), PartitionSpec("lane")
+    sharded = jax.shard_map(slopes, mesh=mesh, in_specs=(PartitionSpec(), lanes), out_specs=lanes)
+    loss, lams = losses.GLM(X, Y > 0, families.Bernoulli()), np.array([0.1, 0.05, 0.02, 0.01])
+    assert_allclose(jax.jit(sharded)(loss, lams), jax.jit(slopes)(loss, lams), rtol=1e-6)
+
+
+@pytest.mark.slow
+def test_a_path_on_a_traced_design_matches_scikit_learn():
+    lams = np.geomspace(1, 0.05, 8)
+    path = jax.jit(lambda X: jc.solve_path(losses.GLM(X, Y, intercept=True), reg.L1(), lams))(X)
+    assert_allclose(path.params, [lasso(X, Y, lam) for lam in lams], atol=1e-7)
+
+
+def test_a_tall_fit_is_right_whether_or_not_it_needs_every_column():
+    X, y = regression(1100, 260)
+    loss, supports = losses.GLM(X, y, intercept=True), []
+    for lam in (0.3, 0.014, 1e-3):
+        fit = jc.solve(loss, reg.L1(), lam)
+        assert fit.converged
+        assert_allclose(fit.params, lasso(X, y, lam), atol=1e-7)
+        supports.append(np.count_nonzero(fit.params))
+    assert supports[0] < 32 < supports[1] < 128 < supports[2]
+    with pytest.warns(jc.ConvergenceWarning):
+        assert jc.solve(loss, reg.L1(), 1e-3, max_steps=fit.steps - 5).steps == fit.steps - 5
