@@ -176,6 +176,8 @@ def expression(penalty: pen.Penalty, theta: Any) -> tuple[Any, list]:
     match penalty:
         case pen.L1():
             return cp.sum(cp.abs(theta)), []
+        case pen.Ridge():
+            return cp.sum_squares(theta), []
         case pen.NonNegativeL1():
             return cp.sum(theta), [theta >= 0]
         case pen.Latent(columns=columns, starts=starts, sizes=sizes):

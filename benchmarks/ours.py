@@ -13,7 +13,7 @@ from jax.experimental.sparse import BCOO
 import jaxcons as jc
 from benchmarks import penalties as pen
 from benchmarks.matrices import Completion, GraphicalLasso, Hinge, Ising, Logistic
-from benchmarks.task import Fit, Regression, Task
+from benchmarks.task import Classes, Counts, Fit, Regression, Task
 from benchmarks.trials import Denoising, Trials
 from jaxcons import families, losses
 from jaxcons import regularizers as reg
@@ -26,6 +26,10 @@ jax.config.update("jax_enable_x64", True)
 def _model(task: Task) -> tuple[Callable[..., jc.Loss], tuple]:
     """The function that builds the loss, and the data that it takes."""
     match task:
+        case Counts(X, y):
+            return partial(losses.GLM, family=families.Poisson()), (X, y)
+        case Classes(X, y):
+            return partial(losses.GLM, family=families.Multinomial()), (X, y)
         case Regression(X, y, logistic=logistic):
             family = families.Bernoulli() if logistic else families.Gaussian()
             return partial(losses.GLM, family=family), (X, y)
@@ -53,6 +57,10 @@ def regularizer_of(penalty: pen.Penalty) -> jc.Regularizer:
     match penalty:
         case pen.L1():
             return reg.L1()
+        case pen.Ridge():
+            return reg.Tikhonov()
+        case pen.L1Plus(weight, pen.Ridge()):
+            return reg.ElasticNet(weight)
         case pen.NonNegativeL1():
             return reg.L1() + reg.NonNegative()
         case pen.Group(sizes=sizes):

@@ -14,7 +14,7 @@ import scipy.sparse
 from benchmarks import penalties as pen
 from benchmarks.generic import cvxpy, iterations, pyproximal
 from benchmarks.matrix_peers import MATRIX_PEERS
-from benchmarks.task import Fit, Regression, SparseRegression, Task
+from benchmarks.task import Classes, Counts, Fit, Regression, SparseRegression, Task
 
 _NO_LIMIT = 100_000
 
@@ -23,26 +23,46 @@ def _by_columns(X: np.ndarray) -> np.ndarray:
     return X if scipy.sparse.issparse(X) else np.asfortranarray(X)
 
 
-def scikit_learn(task: Regression) -> Fit:
+def _mixed(task: Regression) -> tuple[np.ndarray, float]:
+    """The α and r of `α (r ‖θ‖₁ + (1 − r) ‖θ‖₂² / 2)`, which is how peers write an elastic net."""
+    match task.penalty:
+        case pen.Ridge():
+            return 2 * task.lams, 0.0
+        case pen.L1Plus(weight, pen.Ridge()):
+            return (1 + 2 * weight) * task.lams, 1 / (1 + 2 * weight)
+    return task.lams, 1.0
+
+
+def scikit_learn(task: Regression, solver: str | None = None) -> Fit:
     import sklearn
-    from sklearn.linear_model import LogisticRegression, lasso_path
+    from sklearn import linear_model as models
 
     sklearn.set_config(assume_finite=True, skip_parameter_validation=True)
     X, y, (n, p) = _by_columns(task.X), np.asfortranarray(task.y), task.X.shape
-    positive = isinstance(task.penalty, pen.NonNegativeL1)
+    (alphas, ratio), positive = _mixed(task), isinstance(task.penalty, pen.NonNegativeL1)
 
     def lasso(tol: float) -> np.ndarray:
         tall = n > p and y.ndim == 1  # Its multitask solver takes no Gram matrix.
         gram = {"precompute": X.T @ X, "Xy": X.T @ y} if tall else {"precompute": False}
         options = {"tol": tol, "max_iter": _NO_LIMIT, "copy_X": False, "check_input": False}
-        return lasso_path(X, y, alphas=task.lams, positive=positive, **gram, **options)[1].T
+        options |= {"alphas": alphas, "l1_ratio": ratio, "positive": positive}
+        return models.enet_path(X, y, **gram, **options)[1].T
 
-    def logistic(tol: float) -> np.ndarray:
-        lam, model = task.lams.item(), LogisticRegression(l1_ratio=1, fit_intercept=False, tol=tol)
-        solver = "newton-cd-gram" if n > p else "newton-cd"
-        return model.set_params(alpha=n * lam, solver=solver, max_iter=1000).fit(X, y).coef_
+    def ridge(tol: float) -> np.ndarray:
+        options = {"solver": solver, "tol": tol, "check_input": False}
+        return models.ridge_regression(X, y, n * alphas.item(), **options)[None]
 
-    return logistic if task.logistic else lasso
+    def newton(tol: float) -> np.ndarray:
+        options = {"l1_ratio": ratio, "fit_intercept": False, "tol": tol, "max_iter": 1000}
+        options["solver"] = solver or ("newton-cd-gram" if n > np.prod(task.shape) else "newton-cd")
+        if isinstance(task, Counts):
+            return models.PoissonRegressor(alpha=alphas.item(), **options).fit(X, y).coef_[None]
+        model = models.LogisticRegression(alpha=n * alphas.item(), **options)
+        return model.fit(X, y if y.ndim == 1 else y.argmax(1)).coef_.T.reshape(1, *task.shape)
+
+    if task.logistic or isinstance(task, Counts | Classes):
+        return newton
+    return lasso if ratio else ridge
 
 
 def _unfolded(task: Regression) -> tuple[Callable, Callable]:
@@ -57,11 +77,16 @@ def skglm(task: Regression) -> Fit:
     from skglm import datafits, penalties, solvers
 
     X, (n, p) = _by_columns(task.X), task.X.shape
-    y, (unfold, fold) = np.asfortranarray(task.y), _unfolded(task)
+    y, (unfold, fold), (alphas, ratio) = np.asfortranarray(task.y), _unfolded(task), _mixed(task)
     match task.penalty:
         case pen.L1() if task.logistic:
             y, datafit, penalty = 2 * y - 1, datafits.Logistic(), penalties.L1
             method = solvers.ProxNewton
+        case pen.L1() if isinstance(task, Counts):
+            datafit, penalty, method = datafits.Poisson(), penalties.L1, solvers.ProxNewton
+        case pen.L1Plus(other=pen.Ridge()):
+            datafit, method = datafits.Quadratic(), solvers.AndersonCD
+            penalty = partial(penalties.L1_plus_L2, l1_ratio=ratio)
         case pen.L1() | pen.NonNegativeL1():
             penalty = partial(penalties.L1, positive=isinstance(task.penalty, pen.NonNegativeL1))
             datafit, method = datafits.Quadratic(), solvers.AndersonCD
@@ -85,9 +110,9 @@ def skglm(task: Regression) -> Fit:
 
     def fit(tol: float) -> np.ndarray:
         solver = method(tol=tol, fit_intercept=False, max_iter=1000)
-        problem = unfold(X), y, datafit, penalty(task.lams[0])
+        problem = unfold(X), y, datafit, penalty(alphas[0])
         if len(task.lams) > 1:
-            return solver.path(*problem, task.lams)[1].T
+            return solver.path(*problem, alphas)[1].T
         return fold(solver.solve(*problem, run_checks=False)[0][None])
 
     return fit
@@ -101,6 +126,8 @@ def celer(task: Regression) -> Fit:
     match task.penalty:
         case pen.L1() if task.logistic:
             y, kind, options["alphas"] = 2 * y - 1, "logreg", task.lams * len(y)
+        case pen.L1Plus(other=pen.Ridge()):
+            options["alphas"], options["l1_ratio"] = _mixed(task)
         case pen.NonNegativeL1():
             options["positive"] = True
         case pen.Group(sizes=sizes):
@@ -115,9 +142,11 @@ def adelie(task: Regression, threads: int) -> Fit:
 
     X, (unfold, fold) = _by_columns(task.X), _unfolded(task)
     starts = task.penalty.starts if isinstance(task.penalty, pen.Grouped) else np.arange(X.shape[1])
-    family, lams = ad.glm.binomial if task.logistic else ad.glm.gaussian, task.lams
+    family, (lams, ratio) = ad.glm.binomial if task.logistic else ad.glm.gaussian, _mixed(task)
+    family = ad.glm.poisson if isinstance(task, Counts) else family
     if task.y.ndim == 2:  # It averages the loss over tasks.
-        family, lams = ad.glm.multigaussian, lams / task.y.shape[1]
+        family = ad.glm.multinomial if isinstance(task, Classes) else ad.glm.multigaussian
+        lams = lams / task.y.shape[1]
     elif not isinstance(task.penalty, pen.Latent):
         X = (ad.matrix.sparse if scipy.sparse.issparse(X) else ad.matrix.dense)(
             X, n_threads=threads
@@ -131,6 +160,7 @@ def adelie(task: Regression, threads: int) -> Fit:
             groups=starts,
             penalty=np.ones(len(starts)),
             lmda_path=lams,
+            alpha=ratio,
             intercept=False,
             tol=tol,
             irls_tol=tol,
@@ -227,6 +257,10 @@ _PEERS: dict[str, Callable[[Regression], Fit]] = {
     "adelie": partial(adelie, threads=1),
     "adelie-2-threads": partial(adelie, threads=2),
     "scikit-learn": scikit_learn,
+    **{
+        f"scikit-learn-{solver}": partial(scikit_learn, solver=solver)
+        for solver in ("cholesky", "sparse_cg", "lbfgs", "newton-cg")
+    },
     "jaxopt": jaxopt,
     "SPAMS": spams,
     "SPAMS-ista": partial(spams, ista=True, linesearch_mode=1),
@@ -247,6 +281,17 @@ def _names(task: Regression) -> list[str]:
     spamses = ["SPAMS-barzilai-borwein", "SPAMS-ista", "SPAMS"]
     match task.penalty:
         case pen.L1() if isinstance(task, SparseRegression):
+            return ["skglm", "celer", *adelies, "scikit-learn"]
+        case pen.L1() if isinstance(task, Counts):
+            return ["skglm", *adelies, "scikit-learn"]
+        case pen.L1() if isinstance(task, Classes):
+            return ["scikit-learn"]
+        case pen.Rows() if isinstance(task, Classes):
+            return adelies
+        case pen.Ridge():
+            solvers = ("lbfgs", "newton-cg") if task.logistic else ("sparse_cg", "cholesky")
+            return [*(f"scikit-learn-{solver}" for solver in solvers), *adelies]
+        case pen.L1Plus(other=pen.Ridge()):
             return ["skglm", "celer", *adelies, "scikit-learn"]
         case pen.L1():
             small = task.X.size <= 10**6 and len(task.lams) == 1  # On more, LARS takes seconds.

@@ -25,6 +25,11 @@ class L1(Penalty):
         return np.abs(v).max()
 
 
+class Ridge(Penalty):
+    def value(self, theta: np.ndarray) -> float:
+        return np.sum(theta**2)
+
+
 class OffDiagonalL1(L1):
     """Of a symmetric matrix, so each pair counts twice. `dual` is for a zero diagonal."""
 

@@ -14,18 +14,18 @@ from scipy.stats import rankdata
 
 from benchmarks import penalties as pen
 from benchmarks.matrices import Completion, GraphicalLasso, Hinge, Ising, Logistic
-from benchmarks.task import Regression, SparseRegression, Task
+from benchmarks.task import Classes, Counts, Regression, SparseRegression, Task
 
 Row = tuple[str, Callable[[], Task]]
 Truth = Callable[[Generator, int], np.ndarray]
-_CORRELATION, _SIGNAL_TO_NOISE, _TASKS = 0.6, 3, 20
+_SIGNAL_TO_NOISE, _TASKS = 3, 20
 _PATH = np.geomspace(1, 0.01, 100)
 
 
 def rows(seed: int, folder: Path | None) -> Iterator[Row]:
     """Each row's name, and a function that makes its task."""
 
-    def row(name: str, n: int, p: int, divisor: int, *model: object, **options: bool) -> Row:
+    def row(name: str, n: int, p: int, divisor: int, *model: object, **options: object) -> Row:
         make = partial(synthetic, seed, n, p, [1 / divisor], *model, **options)
         return f"{name} {n} x {p}, λmax/{divisor}", make
 
@@ -35,7 +35,17 @@ def rows(seed: int, folder: Path | None) -> Iterator[Row]:
         yield row("lasso", n, p, 100, l1, sparse)
         yield f"lasso {n} x {p}, path", partial(synthetic, seed, n, p, _PATH, l1, sparse)
     yield row("lasso", 20_000, 500, 100, l1, sparse)
+    yield row("lasso", 10_000, 500, 2000, l1, sparse)
+    yield row("correlated lasso", 500, 5000, 50, l1, sparse, correlation=0.99)
+    yield row("elastic net", 1000, 5000, 50, pen.L1Plus(0.5, pen.Ridge()), sparse)
+    yield row("ridge", 500, 5000, 20, pen.Ridge(), sparse)
+    yield row("ridge", 10_000, 500, 20, pen.Ridge(), sparse)
     yield row("logistic", 2000, 5000, 50, l1, sparse, logistic=True)
+    yield row("logistic", 20_000, 300, 100, l1, sparse, logistic=True)
+    yield row("logistic ridge", 5000, 500, 20, pen.Ridge(), sparse, logistic=True)
+    yield row("Poisson", 1000, 5000, 20, l1, sparse, kind=Counts)
+    yield row("multinomial l1", 1000, 1000, 10, l1, shared_rows, kind=Classes)
+    yield row("multinomial l1,2", 1000, 1000, 10, pen.Rows(2), shared_rows, kind=Classes)
     yield row("group", 1000, 5000, 20, pen.Group(windows(5000)), tens)
     yield row("non-negative lasso", 1000, 5000, 50, pen.NonNegativeL1(), non_negative)
     yield row("sparse group", 1000, 5000, 50, pen.L1Plus(2, pen.Group(windows(5000))), thinned)
@@ -117,16 +127,22 @@ def synthetic(
     penalty: pen.Penalty,
     truth: Truth,
     logistic: bool = False,
+    kind: type[Regression] = Regression,
+    correlation: float = 0.6,
 ) -> Regression:
     """Gaussian columns with AR(1) correlation."""
     rng = np.random.default_rng(seed)
     innovations = rng.standard_normal((n, p))
-    innovations[:, 1:] *= np.sqrt(1 - _CORRELATION**2)
-    X = lfilter([1], [1, -_CORRELATION], innovations, axis=1)
+    innovations[:, 1:] *= np.sqrt(1 - correlation**2)
+    X = lfilter([1], [1, -correlation], innovations, axis=1)
     y = _add_noise(rng, X @ truth(rng, p))
-    return Regression(
-        X, (y > 0).astype(float) if logistic else y, penalty, np.asarray(fractions), logistic
-    )
+    if logistic:
+        y = y > 0
+    elif kind is Counts:
+        y = rng.poisson(np.exp(y / y.std()))
+    elif kind is Classes:
+        y = y == y.max(axis=1, keepdims=True)
+    return kind(X, y.astype(float), penalty, np.asarray(fractions), logistic)
 
 
 def real(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import entr, expit
+from scipy.special import entr, expit, kl_div, log_softmax, softmax
 
 from benchmarks.penalties import L1, Chain, Penalty
 
@@ -71,16 +71,23 @@ class Regression(Task):
         return self.fractions * (self.penalty.dual or L1().dual)(descent)
 
     def objective(self, params: np.ndarray) -> np.ndarray:
-        eta = self._predictors(params)
-        terms = logistic_cost(eta, self.y) if self.logistic else (eta - self.y) ** 2 / 2
+        terms = self._cost(self._predictors(params))
         return self._average(terms) + self.lams * [self.penalty.value(theta) for theta in params]
 
     def lower_bound(self, params: np.ndarray) -> np.ndarray:
         residuals = self._residuals(params)
         duals = [self.penalty.dual(v) for v in self._descent(residuals)]
         mean = self.y + (residuals.T * self.lams / np.maximum(self.lams, duals)).T
-        terms = entropy(mean) if self.logistic else (self.y**2 - mean**2) / 2
-        return self._average(terms)
+        return self._average(self._dual_terms(mean))
+
+    def _cost(self, eta: np.ndarray) -> np.ndarray:
+        return logistic_cost(eta, self.y) if self.logistic else (eta - self.y) ** 2 / 2
+
+    def _mean(self, eta: np.ndarray) -> np.ndarray:
+        return expit(eta) if self.logistic else eta
+
+    def _dual_terms(self, mean: np.ndarray) -> np.ndarray:
+        return entropy(mean) if self.logistic else (self.y**2 - mean**2) / 2
 
     def _average(self, terms: np.ndarray) -> np.ndarray:
         return terms.reshape(len(terms), -1).sum(axis=1) / len(self.y)
@@ -89,8 +96,7 @@ class Regression(Task):
         return params if self.X is None else _apply(self.X, params)
 
     def _residuals(self, params: np.ndarray) -> np.ndarray:
-        eta = self._predictors(params)
-        residuals = (expit(eta) if self.logistic else eta) - self.y
+        residuals = self._mean(self._predictors(params)) - self.y
         if isinstance(self.penalty, Chain):  # It leaves a constant unpenalized: project that out.
             free = self._predictors(np.ones((1, *self.shape)))
             residuals -= residuals @ free.T * free / np.sum(free**2)
@@ -104,6 +110,32 @@ class SparseRegression(Regression):
     """X is a SciPy CSC matrix that would not fit in memory as an array."""
 
     lengthy = reports_memory = True
+
+
+class Counts(Regression):
+    """Poisson regression, whose cost is half the deviance."""
+
+    def _cost(self, eta: np.ndarray) -> np.ndarray:
+        return kl_div(self.y, np.exp(eta))
+
+    def _mean(self, eta: np.ndarray) -> np.ndarray:
+        return np.exp(eta)
+
+    def _dual_terms(self, mean: np.ndarray) -> np.ndarray:
+        return entr(mean) + mean - entr(self.y) - self.y
+
+
+class Classes(Regression):
+    """Multinomial regression. Each row of y is one-hot."""
+
+    def _cost(self, eta: np.ndarray) -> np.ndarray:
+        return -self.y * log_softmax(eta, axis=-1)
+
+    def _mean(self, eta: np.ndarray) -> np.ndarray:
+        return softmax(eta, axis=-1)
+
+    def _dual_terms(self, mean: np.ndarray) -> np.ndarray:
+        return entr(mean)
 
 
 def logistic_cost(eta: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -10,12 +10,23 @@ from benchmarks import generic, matrices, matrix_peers, peers
 from benchmarks import penalties as pen
 from benchmarks.ours import on_device
 from benchmarks.race import race
-from benchmarks.rows import blocks, ratings, returns, rows_of, sparse, synthetic, wide, windows
-from benchmarks.task import Regression
+from benchmarks.rows import (
+    blocks,
+    low_rank,
+    ratings,
+    returns,
+    rows_of,
+    sparse,
+    synthetic,
+    wide,
+    windows,
+)
+from benchmarks.task import Classes, Counts, Regression
 
 VECTOR, MATRIX = (20,), (5, 4)
 PENALTIES = {
     "l1": (pen.L1(), VECTOR),
+    "elastic net": (pen.L1Plus(0.5, pen.Ridge()), VECTOR),
     "non-negative": (pen.NonNegativeL1(), VECTOR),
     "group": (pen.Group([range(3), range(3, 4), range(4, 20)]), VECTOR),
     "overlapping 2": (pen.Overlapping(windows(20, 5), 2), VECTOR),
@@ -70,9 +81,10 @@ def test_the_lower_bound_meets_the_optimum_of_cvxpy(name, denoise):
     assert task.lower_bound(best / 2 + 1) < task.objective(best)
 
 
-@pytest.mark.parametrize("logistic", [False, True])
-def test_the_lower_bound_meets_the_optimum_from_below(logistic):
-    task = synthetic(0, 40, 100, [0.2], pen.L1(), sparse, logistic)
+@pytest.mark.parametrize("model", [{}, {"logistic": True}, {"kind": Counts}, {"kind": Classes}])
+def test_the_lower_bound_meets_the_optimum_from_below(model):
+    truth = low_rank if Classes in model.values() else sparse
+    task = synthetic(0, 40, 100, [0.2], pen.L1(), truth, **model)
     best = on_device(task)(1e-10)
     assert 0 <= task.suboptimality(best, task.lower_bound(best)) < 1e-6
     assert task.lower_bound(best / 2) < task.objective(best)
