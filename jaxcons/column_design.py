@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcons.arrays import on_cpu, varying_like
+from jaxcons.arrays import matmul, on_cpu, varying_like
 from jaxcons.control import across_lanes
 from jaxcons.design import Design, combine_rows, dot_rows, on_support, sum_by_blocks
 
@@ -35,16 +35,16 @@ class ColumnDesign(Design):
     def matvec_on_support(self, params: Array) -> Array:
         if self.transpose.size < 4 * _ENTRIES_IN_A_PAGE:
             return self.matvec(params)
-        return on_support(_matvec_by_pages, self, params)
+        return on_support(_matvec_by_pages, _transposable_matvec, self, params)
 
     def rmatvec(self, values: Array) -> Array:
         return dot_rows(self.transpose, values)
 
     def careful_rmatvec(self, values: Array) -> Array:
-        def rows(start: Array | int, count: int) -> Array:
-            return lax.dynamic_slice_in_dim(self.transpose, start, count, axis=1).T
+        def product(start: Array | int, u: Array) -> Array:
+            return dot_rows(lax.dynamic_slice_in_dim(self.transpose, start, len(u), axis=1), u)
 
-        return sum_by_blocks(rows, values)
+        return sum_by_blocks(product, values)
 
     def absolute(self) -> "ColumnDesign":
         return ColumnDesign(jnp.abs(self.transpose))
@@ -58,11 +58,17 @@ class ColumnDesign(Design):
     def dense(self) -> Array:
         return self.transpose.T
 
+    @jax.jit
     def column_squares(self, weights: Array, center: Array | None) -> Array:
         return self._reduced(lambda page: dot_rows(page**2, weights), center)
 
+    @jax.jit
     def column_peaks(self, weights: Array, center: Array) -> Array:
         return self._reduced(lambda page: jnp.max(weights * jnp.abs(page), axis=1), center)
+
+    def gram(self, weights: Array, center: Array) -> Array:
+        scaled = lax.optimization_barrier((self.transpose - center[:, None]) * jnp.sqrt(weights))
+        return matmul(scaled, scaled.T)
 
     def _reduced(self, reduce: Callable[[Array], Array], center: Array | None) -> Array:
         """A number for each column of `X − center`, a page at a time so that X is not copied."""
@@ -100,6 +106,12 @@ def _matvec_by_pages(design: ColumnDesign, params: Array) -> Array:
         return lax.fori_loop(0, -(-count // width), add, zeros)
 
     return lax.cond(count > p // 3, lambda: design.matvec(params), by_pages)
+
+
+def _transposable_matvec(design: ColumnDesign, params: Array) -> Array:
+    """`X θ`. For a gradient, XLA would transpose `matvec` into a much slower product."""
+    columns = jnp.tensordot(design.transpose, params.reshape(len(params), -1), (0, 0))
+    return columns.reshape(-1, *params.shape[1:])
 
 
 def _used_first(used: Array) -> Array:

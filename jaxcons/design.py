@@ -15,7 +15,10 @@ from jaxcons.tangents import sparse_jvp
 
 _ENTRIES_IN_CACHE = 2**19
 _ENTRIES_WORTH_ORDERING = 2**14
-_SHORT = _ROWS_IN_A_SUM = 32
+_SHORT = 32
+_ROWS_IN_A_SUM = 32
+
+type _Product = Callable[[Any, Array], Array]
 
 
 class Design(Node, ABC):
@@ -119,7 +122,10 @@ class DenseDesign(Design):
         return combine_rows(self.matrix, values)
 
     def careful_rmatvec(self, values: Array) -> Array:
-        return sum_by_blocks(partial(lax.dynamic_slice_in_dim, self.matrix), values)
+        def product(start: Array | int, u: Array) -> Array:
+            return combine_rows(lax.dynamic_slice_in_dim(self.matrix, start, len(u)), u)
+
+        return sum_by_blocks(product, values)
 
     def absolute(self) -> "DenseDesign":
         return DenseDesign(jnp.abs(self.matrix))
@@ -166,30 +172,21 @@ def _in_this_order(array: Array, matrix: Array) -> Array:
     return lax.optimization_barrier(array) if large else array
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def on_support(product: Callable[[Any, Array], Array], design: Design, params: Array) -> Array:
-    """`X θ`, by a `product` that skips the columns where θ is zero."""
-    # XLA would spend seconds folding the search for those, if θ is a constant.
-    return product(design, lax.optimization_barrier(params))
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def on_support(skipping: _Product, whole: _Product, design: Design, params: Array) -> Array:
+    """`X θ` from the columns where θ is not zero. Its derivative needs the `whole` product."""
+    # XLA would spend seconds folding the search for those columns, if θ is a constant.
+    return jax.jit(skipping)(design, lax.optimization_barrier(params))
 
 
 @partial(on_support.defjvp, symbolic_zeros=True)
-def _derivative_off_support(product: Any, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    """A derivative needs the other columns too."""
-
-    def whole(pair: tuple[Design, Array]) -> Array:
-        design, params = pair
-        if design.sparse:
-            return design.matvec(params)
-        # Of the ways to write this, XLA transposes the others into a much slower product.
-        columns = matmul(design.dense(), params.reshape(len(params), -1))
-        return columns.reshape(-1, *params.shape[1:])
-
-    return on_support(product, *primals), sparse_jvp(whole, primals, tangents)[1]
+def _derivative(skipping: _Product, whole: _Product, primals: Any, tangents: Any) -> Any:
+    change = sparse_jvp(lambda pair: whole(*pair), primals, tangents)[1]
+    return on_support(skipping, whole, *primals), change
 
 
-def sum_by_blocks(rows_of_x: Callable[[Array | int, int], Array], values: Array) -> Array:
-    """`Design.careful_rmatvec`, given the function from a start and a count to those rows of X."""
+def sum_by_blocks(product: Callable[[Array | int, Array], Array], values: Array) -> Array:
+    """`Design.careful_rmatvec`, given `product(start, u) = X[start : start + len(u)]ᵀ u`."""
     n = len(values)
     rows = min(n, _ROWS_IN_A_SUM)
 
@@ -198,10 +195,10 @@ def sum_by_blocks(rows_of_x: Callable[[Array | int, int], Array], values: Array)
         # The last block is moved back to fit, and ignores the rows that it then repeats.
         start = jnp.minimum(block * rows, n - rows)
         fresh = start + jnp.arange(rows) >= block * rows
-        u = jnp.where(fresh, lax.dynamic_slice_in_dim(values, start, rows).T, 0)
+        u = jnp.where(fresh, lax.dynamic_slice_in_dim(values, start, rows).T, 0).T
         # Kahan's summation carries what each addition rounds away.
-        term = matmul(u, rows_of_x(start, rows)) + lost
+        term = product(start, u) + lost
         return total + term, term - ((total + term) - total)
 
-    zeros = jnp.zeros_like(values[0][..., None] * rows_of_x(0, 1)[0])
-    return lax.fori_loop(0, -(-n // rows), add_block, (zeros, zeros))[0].T
+    zeros = jnp.zeros_like(product(0, values[:1]))
+    return lax.fori_loop(0, -(-n // rows), add_block, (zeros, zeros))[0]

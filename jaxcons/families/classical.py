@@ -77,6 +77,7 @@ class Bernoulli(Family):
         failures = poisson_divergence(jnp.minimum(-eta, 0) - common, (1 - y) - residual)
         return successes + failures
 
+    @jax.jit
     def half_deviance(self, eta: Array, y: Array) -> Array:
         # For 0 and 1 it is the loss, at a quarter of the logarithms.
         return lax.cond(

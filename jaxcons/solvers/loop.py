@@ -99,8 +99,12 @@ def minimize(step: Step, problem: Problem, start: Point, memory: Any, request: R
             accuracy, moves = jnp.where(use_newton, accuracy, 1), live & (to_move | newton_turn)
             effort = Effort(reduction, jnp.where(moves, budget, 0))
             proposal, direction, aim = correct(problem, point, lam, memory, accuracy, effort)
-            sharper = jnp.fmin(gap, careful_gap(problem, point, lam, memory, direction, aim))
-            return proposal, sharper, _falls_forever(problem, point, lam, direction)
+
+            def examine() -> tuple[Array, Array]:
+                sharper = jnp.fmin(gap, careful_gap(problem, point, lam, memory, direction, aim))
+                return sharper, jnp.asarray(_falls_forever(problem, point, lam, direction))
+
+            return proposal, *when(use_newton & may_stop, examine, (gap, no))
 
         stay = Proposal(point.params, zero, no, memory)
         proposal, gap, on_tail = when(use_newton, try_newton, (stay, gap, no))

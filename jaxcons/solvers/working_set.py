@@ -20,6 +20,7 @@ _SMALLEST_SET = 128
 _FEW_SETS = (32, 128, 512)
 _TALL_WIDTHS = range(257, 1025)
 _MOST_PASSES = 3
+_LARGE = 2**18  # So many entries repay a float32 copy, even of every column.
 _HEADROOM = 1.25
 _ENTRIES_WORTH_A_TURN = 2**15
 _DENSE_ENOUGH = 1 / 64  # Columns this full are faster as a dense block.
@@ -98,8 +99,9 @@ def _descend(
         chosen = highest(scores, size)
         hessian, penalty = hessian.restrict(chosen), penalty.restrict(chosen)
     # One product serves all lanes, where each would have to form a matrix of its own.
+    may_copy = size < p or (hessian.densities() is None and p * hessian.column_size() >= _LARGE)
     lanes_differ = shared and not problem.loss.quadratic
-    model = hessian.in_single_precision() if lanes_differ else hessian.model(may_copy=size < p)
+    model = hessian.in_single_precision() if lanes_differ else hessian.model(may_copy=may_copy)
     reduction = jnp.where(n_wanted <= size, _REDUCTION, _REDUCTION_IF_INCOMPLETE)
     if problem.loss.quadratic and (shared or size == p):  # The model may be the problem.
         reduction = jnp.where(n_wanted <= size, effort.reduction, reduction)

@@ -198,7 +198,11 @@ class SparseDesign(_Paged):
 
     def matvec_on_support(self, params: Array) -> Array:
         small = len(self.bundles.columns) <= 4 * _SUPPORT_PAGE
-        return self.matvec(params) if small else on_support(_matvec_on_support, self, params)
+        return (
+            self.matvec(params)
+            if small
+            else on_support(_matvec_on_support, SparseDesign.matvec, self, params)
+        )
 
     def absolute(self) -> "SparseDesign":
         return self._with_values(jnp.abs(self.bundles.values))

@@ -109,7 +109,10 @@ def rate(
     if method == "paper":
         _warn_if_it_never_falls(source, norm, loss, noise)
     eps = map_rate(loss, source, norm, noise, delta, method, draws, seed)
-    if not noise.finite_sample and jax.eval_shape(loss.residuals, loss.start()) is not None:
+    if (
+        not noise.finite_sample
+        and jax.eval_shape(type(loss).residuals, loss, loss.start()) is not None
+    ):
         # The responses' own spread includes the signal. Each pilot fit leaves less of that.
         for _ in range(as_count(pilot_fits, "pilot_fits", 0)):
             pilot = quiet_solve(*lax.stop_gradient((loss, regularizer, eps)))

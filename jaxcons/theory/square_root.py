@@ -53,7 +53,7 @@ def square_root_rate(
     then the median again of the noise that the first support leaves.
     """
     norm, near = scale_of(regularizer, loss), lax.stop_gradient(loss.start())
-    if not loss.quadratic or jax.eval_shape(loss.residuals, near) is None:
+    if not loss.quadratic or jax.eval_shape(type(loss).residuals, loss, near) is None:
         raise NoGuarantee("method='sqrt' is for regression with the Gaussian family")
     draws = _DRAWS_FOR_MEDIAN if to_select else count_draws(None, delta, rough=True)
     for _ in range(1 + to_select):

@@ -36,7 +36,7 @@ class Folds(Node):
         expect(loss, Loss, "loss", "losses.GLM(X, y)")
         if is_traced((loss, validation)):
             raise ValueError("tuning loops in Python, so call it outside jit, vmap and grad")
-        dtype, loss = jax.eval_shape(loss.start).dtype, loss.for_many_fits()
+        dtype, loss = jax.eval_shape(type(loss).start, loss).dtype, loss.for_many_fits()
         if validation is not None:
             _check_validation(loss, validation)
             return cls(loss, validation, None, None, jnp.ones(1, dtype))

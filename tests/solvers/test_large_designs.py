@@ -98,5 +98,6 @@ def test_a_tall_fit_is_right_whether_or_not_it_needs_every_column():
         assert_allclose(fit.params, lasso(X, y, lam), atol=1e-7)
         supports.append(np.count_nonzero(fit.params))
     assert supports[0] < 32 < supports[1] < 128 < supports[2]
+    budget = 3 * fit.steps // 4
     with pytest.warns(jc.ConvergenceWarning):
-        assert jc.solve(loss, reg.L1(), 1e-3, max_steps=fit.steps - 5).steps == fit.steps - 5
+        assert jc.solve(loss, reg.L1(), 1e-3, max_steps=budget).steps == budget
