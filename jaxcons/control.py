@@ -41,8 +41,8 @@ def switch_together(index: Array, branches: Sequence[Callable[..., Any]], *opera
 def switch_in_turns(index: Array, branches: Sequence[Callable[..., Any]], *operands: Any) -> Any:
     """`lax.switch`, where under `vmap` the lanes take turns, each in a branch of its own.
 
-    That suits branches that copy much data for each lane. The last is taken to copy none, so if
-    any lane needs it, all share it. The branches must close over nothing that is traced.
+    That suits branches that copy much data for each lane. The last works on data that the lanes
+    share, so if any needs it, all take it. The branches must close over nothing that is traced.
     """
     *copying, last = branches
 

@@ -292,10 +292,7 @@ class GLM(Loss):
 
     def deviation_gradient(self, expected: Loss) -> Array:
         self._require_canonical()
-        # One may have been built from NumPy, and so hold X by columns already.
-        if not isinstance(expected, GLM) or differ(
-            *(loss.for_many_fits()._replace(y=None, origin=None) for loss in (self, expected))
-        ):
+        if not (isinstance(expected, GLM) and _same_model(self, expected)):
             raise ValueError(
                 "the expected loss must have the same design, family, weights, offset and "
                 "intercept; loss.with_response(mean of y) makes it"
@@ -407,6 +404,13 @@ class GLM(Loss):
 
     def _center_effect(self, params: Array) -> Array | float:
         return 0.0 if self.center is None else jnp.sum(self.center * params.T, axis=-1)
+
+
+def _same_model(first: GLM, second: GLM) -> bool:
+    """Whether only the responses differ."""
+    if type(first.design) is not type(second.design):  # One may have been built from NumPy.
+        first, second = first.for_many_fits(), second.for_many_fits()
+    return not differ(*(loss._replace(y=None, origin=None) for loss in (first, second)))
 
 
 def _per_sample(values: Any, name: str, shape: tuple[int, ...]) -> Numeric:

@@ -17,8 +17,9 @@ from jaxcons.minres import Outcome
 from jaxcons.regularizers import Regularizer, Separable
 from jaxcons.saddle import Block, Saddle, Variables
 from jaxcons.solvers.problem import is_smooth_on_face, step_metric
+from jaxcons.solvers.set_sizes import highest, set_sizes, switch_for
 from jaxcons.solvers.solution import Solution, Status
-from jaxcons.solvers.working_set import highest, set_sizes, suits_working_set, switch_for
+from jaxcons.solvers.working_set import suits_working_set
 from jaxcons.tangents import gated
 
 _LARGE_SET = 1024

@@ -119,7 +119,8 @@ def solve_each(
 
     For a derivative, each solution comes with its `Ending`. `local` is that of `Request`.
     """
-    origin, loss = loss.start(), loss.for_many_fits() if lams.size >= _MANY_FITS else loss
+    loss = loss.for_many_fits() if lams.size >= _MANY_FITS else loss
+    origin = loss.start()
     problem = Problem.build(loss, regularizer.convex_model(origin, origin, 0.0))
     null, dtype, method = problem.null, origin.dtype, _choose_method(problem, regularizer, solver)
     if lams.ndim == 0 and regularizer.convex and _choose_step(problem, solver) is working_set_step:

@@ -8,21 +8,18 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcons.accelerated import Curvature, Effort, Proposal, accelerate
-from jaxcons.arrays import on_cpu, ratio, varying_like
-from jaxcons.control import across_lanes, switch_in_turns, switch_together, when
-from jaxcons.hessians import NARROW_BLOCK, Hessian
+from jaxcons.arrays import ratio, varying_like
+from jaxcons.control import across_lanes, switch_together, when
+from jaxcons.hessians import Hessian
 from jaxcons.losses.base import Loss, Point
 from jaxcons.regularizers import Regularizer, Separable
 from jaxcons.solvers.problem import Problem
 from jaxcons.solvers.proximal_gradient import proximal_gradient_step
+from jaxcons.solvers.set_sizes import highest, is_tall, set_sizes, switch_for
 
-_SMALLEST_SET = 128
-_FEW_SETS = (32, 128, 512)
-_TALL_WIDTHS = range(257, 1025)
-_MOST_PASSES = 3
+_MOST_PASSES = 3  # Each gains four digits.
 _LARGE = 2**18  # So many entries repay a float32 copy, even of every column.
 _HEADROOM = 1.25
-_ENTRIES_WORTH_A_TURN = 2**15
 _DENSE_ENOUGH = 1 / 64  # Columns this full are faster as a dense block.
 # There is little use in solving a model well, and even less while its set is incomplete.
 _REDUCTION, _REDUCTION_IF_INCOMPLETE = 0.03, 0.3
@@ -98,8 +95,8 @@ def _descend(
     if size < p:
         chosen = highest(scores, size)
         hessian, penalty = hessian.restrict(chosen), penalty.restrict(chosen)
-    # One product serves all lanes, where each would have to form a matrix of its own.
     may_copy = size < p or (hessian.densities() is None and p * hessian.column_size() >= _LARGE)
+    # One product serves all lanes, where each would have to form a matrix of its own.
     lanes_differ = shared and not problem.loss.quadratic
     model = hessian.in_single_precision() if lanes_differ else hessian.model(may_copy=may_copy)
     reduction = jnp.where(n_wanted <= size, _REDUCTION, _REDUCTION_IF_INCOMPLETE)
@@ -162,56 +159,8 @@ def batched_step(
     return proximal_gradient_step(problem, point, lam, memory, effort)
 
 
-def highest(scores: Array, size: int) -> Array:
-    """The indices of the highest scores."""
-    # Ranking is many times faster in float32, and gathering is faster in order.
-    return jnp.sort(lax.top_k(scores.astype(jnp.float32), size)[1])
-
-
-def switch_for(hessian: Hessian, sizes: list[int]) -> Callable[..., Any]:
-    """How to choose among sets of these sizes. Several lanes' large sets would leave the cache."""
-    large = len(sizes) > 1 and sizes[0] * hessian.column_size() >= _ENTRIES_WORTH_A_TURN
-    return switch_in_turns if large and on_cpu() else switch_together
-
-
 def forming_on_demand(problem: Problem) -> Problem:
     """The problem for a single fit, which forms a large H only if it needs every column."""
     hessian = problem.loss.hessian(problem.null)
     tall = is_tall(hessian, len(problem.null.params))
     return problem._replace(null_hessian=hessian) if tall else problem
-
-
-def is_tall(hessian: Hessian, p: int) -> bool:
-    """Whether forming H pays for a dense fit, and yet costs more than all of a sparse one."""
-    return p in _TALL_WIDTHS and hessian.column_size() >= 4 * p
-
-
-def set_sizes(hessian: Hessian, p: int, shared: bool = False) -> list[int]:
-    """The sizes of set that get a compiled branch each. The last is p."""
-    if (shared or is_tall(hessian, p)) and hessian.densities() is None:
-        return [*(size for size in _FEW_SETS if size <= p / (4 if shared else 2)), p]
-    sizes = _dense_set_sizes if hessian.densities() is None else _sparse_set_sizes
-    return sizes(p, hessian.max_rank())
-
-
-def _dense_set_sizes(p: int, rank: int) -> list[int]:
-    """Doubling sizes, for as long as a set saves work and a sparse fit could need it; then p."""
-    sizes, size = [], _SMALLEST_SET
-    # A set that costs far less than checking all p coordinates would only add rounds.
-    while size < min(p / 16, rank / 2):
-        size *= 2
-    while size <= min(p / 2, max(8 * rank, _SMALLEST_SET)):
-        sizes.append(size)
-        size *= 2
-    return [*sizes, p]
-
-
-def _sparse_set_sizes(p: int, rank: int) -> list[int]:
-    """A dense block, then sizes four times apart: spare columns cost little, and compiling much."""
-    sizes, size = [NARROW_BLOCK] if p >= 2 * NARROW_BLOCK else [], 4 * NARROW_BLOCK
-    while size < min(p / 512, rank / 2):
-        size *= 2
-    while size <= min(p / 2, max(8 * rank, 4 * NARROW_BLOCK)):
-        sizes.append(size)
-        size *= 4
-    return [*sizes, p]

@@ -86,8 +86,8 @@ def tune_alpha(
 ) -> TunedAlpha:
     """Minimize the held-out loss of the fits at `λ = α ε` over log α, with each fold's own ε.
 
-    It halves λ from `lambda_max` until the loss rises, descends from the best of those points,
-    and returns the best α that it tried. If the first is the best, it also doubles λ from there.
+    It lowers λ from `lambda_max` until the loss rises, descends from the best of those points,
+    and returns the best α that it tried. If the first is the best, it also raises λ from there.
 
     Args:
         loss: with all of the data.
