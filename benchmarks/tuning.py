@@ -92,7 +92,7 @@ def alpha_row(task: Regression, python: Path) -> list[str]:
     return [
         f"{tuned.value / grid.mean.min() - 1:+.2%}",
         str(len(tuned.history)),
-        f"{1e3 * seconds:.3g}",
+        f"{1e3 * seconds:.0f}",
         f"{1e3 * first:.0f}",
         f"{fastest[0]} {_shown(fastest[1])}",
         _ratio(fastest[1], seconds),
@@ -180,10 +180,14 @@ def tables(
 
 
 def _shown(answer: dict[str, Any]) -> str:
+    if np.isnan(answer["seconds"]):
+        return f"none in {_PATIENCE} s"
     return f"{'' if answer['accurate'] else '>'}{1e3 * answer['seconds']:.4g}"
 
 
 def _ratio(answer: dict[str, Any], seconds: float) -> str:
+    if np.isnan(answer["seconds"]):
+        return ""
     return f"{'' if answer['accurate'] else '>'}{answer['seconds'] / seconds:.1f}x"
 
 
