@@ -259,7 +259,7 @@ _PEERS: dict[str, Callable[[Regression], Fit]] = {
     "scikit-learn": scikit_learn,
     **{
         f"scikit-learn-{solver}": partial(scikit_learn, solver=solver)
-        for solver in ("cholesky", "sparse_cg", "lbfgs", "newton-cg")
+        for solver in ("cholesky", "sparse_cg", "lbfgs", "newton-cg", "saga")
     },
     "jaxopt": jaxopt,
     "SPAMS": spams,
@@ -285,7 +285,7 @@ def _names(task: Regression) -> list[str]:
         case pen.L1() if isinstance(task, Counts):
             return ["skglm", *adelies, "scikit-learn"]
         case pen.L1() if isinstance(task, Classes):
-            return ["scikit-learn"]
+            return ["scikit-learn", "scikit-learn-saga"]
         case pen.Rows() if isinstance(task, Classes):
             return adelies
         case pen.Ridge():

@@ -49,7 +49,7 @@ def race(
                 seconds = timeit.timeit(partial(fit, tol), number=1)
             if seconds > limit:
                 break
-    except FloatingPointError:
+    except (FloatingPointError, UserWarning):  # scikit-learn raises its warning if it gives up.
         return {"seconds": np.inf, "accurate": False}
     return {"seconds": seconds, "tol": tol, "accurate": False}
 

@@ -10,6 +10,8 @@ from jax import Array
 
 from jaxcons.arrays import Numeric, is_traced, on_host
 
+_ROWS_TURNED_AT_ONCE = 256  # More would leave the cache, and take three times as long.
+
 
 def as_numeric(values: Any, name: str) -> Numeric:
     """A JAX array as it is, and anything else as a real NumPy array."""
@@ -82,7 +84,7 @@ def float_dtype(*arrays: Numeric) -> np.dtype:
 
 
 def to_device(values: Numeric, dtype: np.dtype, name: str, transposed: bool = False) -> Array:
-    """Convert data to `dtype`, with a warning if that rounds away its variation."""
+    """Convert data, or its transpose, to `dtype`; warn if that rounds away its variation."""
     if isinstance(values, jax.Array):
         return (values.T if transposed else values).astype(dtype)
     if values.dtype.itemsize > dtype.itemsize and values.ndim:
@@ -97,5 +99,10 @@ def to_device(values: Numeric, dtype: np.dtype, name: str, transposed: bool = Fa
     # JAX adopts a 64-byte aligned buffer as it is; its own copy is several times slower.
     memory = np.empty(values.size * dtype.itemsize + 64, np.uint8)
     copy = np.ndarray(values.shape, dtype, memory, offset=-memory.ctypes.data % 64)
-    copy[...] = values
+    if transposed:
+        for start in range(0, values.shape[1], _ROWS_TURNED_AT_ONCE):
+            rows = slice(start, start + _ROWS_TURNED_AT_ONCE)
+            copy[:, rows] = values[:, rows]
+    else:
+        copy[...] = values
     return jax.device_put(copy)
