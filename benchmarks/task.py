@@ -128,6 +128,8 @@ class Counts(Regression):
 class Classes(Regression):
     """Multinomial regression. Each row of y is one-hot."""
 
+    lengthy = True
+
     def _cost(self, eta: np.ndarray) -> np.ndarray:
         return -self.y * log_softmax(eta, axis=-1)
 
