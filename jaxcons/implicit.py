@@ -26,10 +26,11 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from jaxcons.arrays import inner, machine_eps
+from jaxcons.control import across_lanes
 from jaxcons.minres import Outcome, minres
 from jaxcons.pytree import Node
 from jaxcons.saddle import Block, Saddle, Variables
-from jaxcons.tangents import linear_solve, pinned, sparse_jvp
+from jaxcons.tangents import Linear, linear_solve, pinned, sparse_jvp
 
 
 class Optimum(NamedTuple):
@@ -48,10 +49,26 @@ class Optimum(NamedTuple):
 
 
 class Linearized:
-    """The matrices B and Q, in the units of x."""
+    """The matrices B and Q, in the units of x.
 
-    def __init__(self, saddle: Saddle, hessian: Callable[[Array], Array], at: Optimum) -> None:
-        self.saddle, self.hessian, self.at = saddle, hessian, at
+    `rough` is a quicker `hessian` with the digits of float32, and `slack` is that of `minres`.
+    """
+
+    def __init__(
+        self,
+        saddle: Saddle,
+        at: Optimum,
+        hessian: Linear,
+        rough: Linear | None = None,
+        slack: Array | float = 1.0,
+    ) -> None:
+        self.saddle, self.at, self.hessian, self.rough, self.slack = (
+            saddle,
+            at,
+            hessian,
+            rough,
+            slack,
+        )
         self.signs = [-1 if block.dual else 1 for block in saddle.blocks]
         self.units = [block.step ** (-0.5 if block.dual else 0.5) for block in saddle.blocks]
 
@@ -65,22 +82,27 @@ class Linearized:
         def d(z: Variables) -> Variables:
             return [jacobian(x) for jacobian, x in zip(jacobians, z, strict=True)]
 
-        def a(flat: Array) -> Array:
+        def a(flat: Array, exact: Array | bool = True) -> Array:
             z = unflatten(flat)
             w = d(z)
-            parts = zip(self.signs, z, w, self._scaled(self._s(self._scaled(w))), strict=True)
+            parts = zip(
+                self.signs, z, w, self._scaled(self._s(self._scaled(w), exact)), strict=True
+            )
             return ravel_pytree(d([sign * (x - y) + bent for sign, x, y, bent in parts]))[0]
 
         target, unflatten = ravel_pytree(d(self._scaled(pull)))
-        solution, outcome = minres(a, target)
+        solution, outcome = minres(a, target, self.slack, roughly=self.rough is not None)
         return self._scaled(d(unflatten(solution))), outcome
 
     def correction(self, vector: Variables, transposed: bool) -> Variables:
         """`Q B r`, or its transpose."""
         return self.b(self.q(vector)[0]) if transposed else self.q(self.b(vector))[0]
 
-    def _s(self, d: Variables) -> Variables:
-        bent = self.hessian(self.saddle.params(d))
+    def _s(self, d: Variables, exact: Array | bool = True) -> Variables:
+        if exact is True or self.rough is None:
+            bent = self.hessian(self.saddle.params(d))
+        else:
+            bent = lax.cond(across_lanes(exact), self.hessian, self.rough, self.saddle.params(d))
         at = self.at.variables, jnp.zeros_like(bent)
         return jax.jvp(partial(_slopes, self.saddle), at, (d, bent))[1]
 

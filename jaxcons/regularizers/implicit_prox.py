@@ -39,7 +39,7 @@ class _Proximal(Objective):
         return inner(params - self.v, params - self.v) / 2, params - self.v
 
     def linearized(self, at: Optimum) -> Linearized:
-        return Linearized(self.saddle(), lambda d: d, at)
+        return Linearized(self.saddle(), at, lambda d: d)
 
 
 @partial(implicit_prox.defjvp, symbolic_zeros=True)

@@ -20,9 +20,10 @@ from jaxcons.solvers.problem import is_smooth_on_face, step_metric
 from jaxcons.solvers.set_sizes import highest, set_sizes, switch_for
 from jaxcons.solvers.solution import Solution, Status
 from jaxcons.solvers.working_set import suits_working_set
-from jaxcons.tangents import gated
+from jaxcons.tangents import Linear, gated
 
 _LARGE_SET = 1024
+_BEYOND_THE_CACHE = 2**19
 
 
 class Ending(NamedTuple):
@@ -31,6 +32,7 @@ class Ending(NamedTuple):
     point: Point
     memory: Any
     diagonal: Array  #: Of the Hessian there.
+    slack: Array  #: A looser tolerance lets the derivative's error grow by this factor.
 
 
 def has_derivative(solution: Solution) -> Array:
@@ -66,7 +68,7 @@ class Fitted(Objective):
         cls, loss: Loss, regularizer: Regularizer, lam: Array, ending: Ending
     ) -> tuple["Fitted", Optimum]:
         """The objective, and all its variables at the optimum."""
-        (point, memory, _), objective = ending, cls(loss, regularizer, lam, ending, lam)
+        (point, memory, *_), objective = ending, cls(loss, regularizer, lam, ending, lam)
         objective = objective._replace(step=lax.stop_gradient(objective)._step())
         saddle = lax.stop_gradient(objective).saddle()
         if loss.smooth:
@@ -85,7 +87,7 @@ class Fitted(Objective):
         saddle = self.penalty.saddle(self.ending.point.params, self.lam, self.step)
         if self.loss.smooth:
             return saddle
-        (point, memory, diagonal), loss = self.ending, self.loss
+        (point, memory, diagonal, _), loss = self.ending, self.loss
         convex = loss.majorant(point.params) or loss
 
         def prox(v: Array, step: Array) -> Array:
@@ -111,29 +113,34 @@ class Fitted(Objective):
     def linearized(self, at: Optimum) -> Linearized:
         if suits_working_set(self.loss, self.penalty):
             return _OnSupport(self, at)
-        return Linearized(self.saddle(), self.curvature(None), at)
+        return self.system(self.saddle(), at)
 
     def hessian(self) -> Hessian:
         """The loss's."""
         loss, point = self.loss, self.ending.point
         return loss.hessian(point) if loss.exact_hessian else AutodiffHessian(loss, point)
 
-    def curvature(self, rows: Array | None) -> Callable[[Array], Array]:
-        """The smooth part's Hessian, along some rows of θ or along all."""
-        params, chosen = self.ending.point.params, slice(None) if rows is None else rows
-        of_loss: Callable[[Array], Array] = jnp.zeros_like
+    def system(self, saddle: Saddle, at: Optimum, rows: Array | None = None) -> Linearized:
+        """The linear system along some rows of θ, or along all."""
+        exact, rough = cast(Linear, jnp.zeros_like), None
         if self.loss.smooth:
-            of_loss = (
-                self.hessian() if rows is None else self.hessian().restrict(rows).condensed()
-            ).__matmul__
+            hessian = self.hessian() if rows is None else self.hessian().restrict(rows).condensed()
+            exact = hessian.__matmul__
+            if rows is not None and _repays_a_copy(hessian, at.variables[0]):
+                rough = self._with_remainder(hessian.model(may_copy=True).__matmul__, rows)
+        return Linearized(saddle, at, self._with_remainder(exact, rows), rough, self.ending.slack)
+
+    def _with_remainder(self, of_loss: Linear, rows: Array | None) -> Linear:
+        """The smooth part's Hessian, given the loss's."""
         if self.regularizer.convex:
             return of_loss
+        params, chosen = self.ending.point.params, slice(None) if rows is None else rows
         bend = jax.linearize(jax.grad(self.regularizer.remainder), params)[1]
         return lambda d: of_loss(d) + self.lam * bend((0 * params).at[chosen].set(d))[chosen]
 
     def _step(self) -> Array:
         """Any positive step gives the same derivative. This one scales the linear system."""
-        penalty, (point, _, diagonal) = self.penalty, self.ending
+        penalty, (point, _, diagonal, _) = self.penalty, self.ending
         if is_smooth_on_face(penalty):
             # A group's norm is curved across θ and flat along it, so meet both halfway.
             curved = diagonal + self.lam * cast(Separable, penalty).curvature(point.params)
@@ -148,7 +155,8 @@ class _OnSupport(Linearized):
     """The system of a sparse fit, on only the rows of θ that the prox lets move."""
 
     def __init__(self, objective: Fitted, at: Optimum) -> None:
-        super().__init__(objective.saddle(), objective.curvature(None), at)
+        whole = objective.system(objective.saddle(), at)
+        super().__init__(whole.saddle, at, whole.hessian)
         self.objective, self.penalty = objective, cast(Separable, objective.penalty)
         landed = self.saddle.blocks[0].land(at.arguments[0])
         moves = self.penalty.face(landed) & ~self.penalty.on_boundary(landed)
@@ -174,6 +182,12 @@ class _OnSupport(Linearized):
         return switch(branch, branches, self.objective, self.at, self.active, vector)
 
 
+def _repays_a_copy(hessian: Hessian, params: Array) -> bool:
+    """Whether products with H wait on memory, so that float32 would halve their time."""
+    large = len(params) * hessian.column_size() >= _BEYOND_THE_CACHE
+    return large and params.dtype == jnp.float64 and hessian.densities() is None
+
+
 def _on_set(
     size: int,
     apply: Callable[..., tuple[Variables, Any]],
@@ -184,10 +198,10 @@ def _on_set(
 ) -> tuple[Variables, Any]:
     """`apply(system, vector)` for the system on `size` rows of θ, which hold the active ones."""
     if size == len(active):
-        return apply(Linearized(objective.saddle(), objective.curvature(None), at), vector)
+        return apply(objective.system(objective.saddle(), at), vector)
     rows = highest(active, size)
     at, step, part = jax.tree.map(lambda x: x[rows], (at, objective.step, vector))
     penalty = cast(Separable, objective.penalty).restrict(rows)
     saddle = penalty.saddle(at.variables[0], objective.lam, step)
-    (result,), outcome = apply(Linearized(saddle, objective.curvature(rows), at), part)
+    (result,), outcome = apply(objective.system(saddle, at, rows), part)
     return [jnp.zeros_like(vector[0]).at[rows].set(result)], outcome

@@ -1,6 +1,6 @@
 """A loss and a regularizer, with all that can be worked out once for every λ."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from jaxcons.pytree import Node
 from jaxcons.regularizers import KL, Regularizer, Separable
 from jaxcons.regularizers.on_symmetric import on_symmetric
 from jaxcons.requirements import expect
+from jaxcons.solvers.restart import Groundwork, Restart
 
 
 class Problem(Node):
@@ -29,14 +30,11 @@ class Problem(Node):
     duality: Duality | None  #: None unless both the loss and the regularizer know their conjugates.
 
     @classmethod
-    def build(cls, loss: Loss, regularizer: Regularizer) -> "Problem":
-        null = loss.null_point()
-        hessian = loss.hessian(null)
-        model = hessian.model(may_copy=False) if loss.quadratic else hessian
-        deviance = loss.null_deviance(null)
+    def build(cls, loss: Loss, regularizer: Regularizer, restart: Restart | None = None) -> Self:
+        known = Groundwork.of(loss) if restart is None else restart.groundwork(loss)
+        null = known.null
         term = jax.eval_shape(regularizer.fenchel_young, null.params, null.gradient, null.value)
-        duality = None if term is None else loss.duality()
-        return cls(loss, regularizer, null, deviance, model, hessian.diagonal(), duality)
+        return cls(loss, regularizer, *(known._replace(duality=None) if term is None else known))
 
     def with_model(self, loss: Loss) -> "Problem":
         """The problem for a stand-in of the loss, with `tol` in the same unit."""

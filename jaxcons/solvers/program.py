@@ -24,6 +24,7 @@ from jaxcons.solvers.majorize import majorize_minimize
 from jaxcons.solvers.problem import Problem, on_domain
 from jaxcons.solvers.proximal_gradient import proximal_gradient_step
 from jaxcons.solvers.refinement import refine
+from jaxcons.solvers.restart import Restart
 from jaxcons.solvers.solution import Solution, Status
 from jaxcons.solvers.working_set import (
     batched_step,
@@ -47,6 +48,7 @@ _STEPS: dict[str, tuple[Step, Callable[[Problem], bool], str]] = {
 _MANY_FITS = 8
 _DEFAULT_TOL = {"float32": 1e-4, "float64": 1e-10}
 _DEFAULT_SUPPORT_TOL = {"float32": 1e-5, "float64": 1e-10}
+_ROUGHEST_SUPPORT = 1e-4  # A looser tolerance costs the derivative's system no more digits.
 _DEFAULT_TOL_WITH_KINKS = 1e-7  # There the gap may fall only like 1 / steps.
 
 
@@ -73,31 +75,36 @@ def pose(
 
 @partial(jax.jit, static_argnums=0)
 def solve_compiled(
-    solver: str, loss: Loss, regularizer: Regularizer, lams: Array, *settings: Array | None
-) -> Solution:
-    """`solve` or `solve_path`, for input that has been checked."""
-    tol, max_steps, init, support_tol = lax.stop_gradient(settings)
-    loss, regularizer, init, total = pose(loss, regularizer, init)
-    solution = _solutions(solver, loss, regularizer, lams, tol, max_steps, init, support_tol)
+    solver: str, loss: Loss, regularizer: Regularizer, lams: Array, *settings: Any
+) -> tuple[Solution, Restart | None]:
+    """`solve` or `solve_path`, for input that has been checked, and the `Restart` that follows."""
+    tol, max_steps, init, support_tol, restart = lax.stop_gradient(settings)
+    posed, regularizer, init, total = pose(loss, regularizer, init)
+    settings = tol, max_steps, init, support_tol, restart if posed is loss else None
+    solution, point = _solutions(solver, posed, regularizer, lams, *settings)
     params = (jax.vmap(total) if lams.ndim else total)(solution.params)
-    return solution._replace(params=params, lam=lams.astype(params.dtype))
+    following = restart if point is None else restart._replace(point=lax.stop_gradient(point))
+    return solution._replace(params=params, lam=lams.astype(params.dtype)), following
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _solutions(solver: str, *inputs: Any) -> Solution:
-    return solve_each(solver, *inputs)[0]
+def _solutions(solver: str, *inputs: Any) -> tuple[Solution, Point | None]:
+    """The solutions; and after a `Restart`, which is the last input, the point for the next."""
+    solutions, endings = solve_each(solver, *inputs)
+    return solutions, None if inputs[-1] is None else endings.point
 
 
 @partial(_solutions.defjvp, symbolic_zeros=True)
-def _implicit_derivative(solver: str, primals: Any, tangents: Any) -> tuple[Solution, Solution]:
+def _implicit_derivative(solver: str, primals: Any, tangents: Any) -> tuple[Any, Any]:
     solutions, endings = solve_each(solver, *lax.stop_gradient(primals), for_derivative=True)
 
-    def moving(inputs: tuple[Loss, Regularizer, Array]) -> Solution:
+    def moving(inputs: tuple[Loss, Regularizer, Array]) -> tuple[Solution, Point | None]:
         loss, regularizer, lams = inputs
         each = lams.astype(solutions.lam.dtype), solutions, endings
         one = partial(differentiable, loss, regularizer)
         # Pinned last, the result is also batched along the axes that the plain one would be.
-        return pinned(solutions, lax.map(lambda fit: one(*fit), each) if lams.ndim else one(*each))
+        fits = pinned(solutions, lax.map(lambda fit: one(*fit), each) if lams.ndim else one(*each))
+        return fits, None if primals[-1] is None else endings.point
 
     return sparse_jvp(moving, primals[:3], tangents[:3], where=has_derivative(solutions).any())
 
@@ -111,19 +118,22 @@ def solve_each(
     max_steps: Array,
     init: Array | None,
     support_tol: Array | None = None,
+    restart: Restart | None = None,
     *,
     for_derivative: bool = False,
     local: bool = False,
 ) -> tuple[Solution, Any]:
     """Solve a posed problem for one λ, or for a vector of them in turn.
 
-    For a derivative, each solution comes with its `Ending`. `local` is that of `Request`.
+    For a derivative or a `restart`, each solution comes with its `Ending`. `local` is that of
+    `Request`.
     """
     loss = loss.for_many_fits() if lams.size >= _MANY_FITS else loss
     origin = loss.start()
-    problem = Problem.build(loss, regularizer.convex_model(origin, origin, 0.0))
+    problem = Problem.build(loss, regularizer.convex_model(origin, origin, 0.0), restart)
     null, dtype, method = problem.null, origin.dtype, _choose_method(problem, regularizer, solver)
-    if lams.ndim == 0 and regularizer.convex and _choose_step(problem, solver) is working_set_step:
+    single = lams.ndim == 0 and restart is None
+    if single and regularizer.convex and _choose_step(problem, solver) is working_set_step:
         problem = forming_on_demand(problem)
     lams = lams.astype(dtype)
     default_tol = max(_DEFAULT_TOL[dtype.name], 0 if loss.smooth else _DEFAULT_TOL_WITH_KINKS)
@@ -131,6 +141,7 @@ def solve_each(
     loose = tol is not None or support_tol is not None or default_tol > tight
     support_tol = jnp.asarray(tight if support_tol is None else support_tol, dtype)
     tol = jnp.asarray(default_tol if tol is None else tol, dtype)
+    slack = jnp.sqrt(jnp.clip(jnp.minimum(tol, support_tol), tight, _ROUGHEST_SUPPORT) / tight)
     max_steps = jnp.minimum(max_steps, 2**30).astype(jnp.int32)
     sound = satisfied(
         [
@@ -158,15 +169,19 @@ def solve_each(
             params, intercept, lam, value, end.gap, end.residual, end.status, end.steps
         )
         ending = None
-        if for_derivative:
-            ending = Ending(last.point, last.memory, problem.diagonal(last.point))
+        if for_derivative or restart is not None:
+            ending = Ending(last.point, last.memory, problem.diagonal(last.point), slack)
         # A local minimum must not depend on the rest of the path.
         following = (end.point, end.memory) if regularizer.convex and loss.convex else start
         return following, (solution, ending)
 
     first = loss.evaluate(regularizer.feasible(origin)) if regularizer.constrained else null
     if init is not None:
-        given = loss.evaluate(regularizer.feasible(init.astype(dtype)))
+        # A constraint may have moved since the last fit.
+        if restart is None or regularizer.constrained:
+            given = loss.evaluate(regularizer.feasible(init.astype(dtype)))
+        else:
+            given = restart.point
         # A start that is worse than none may sit where the loss is flat or overflows.
         costs = [at.value + regularizer.times(lams.max(), at.params) for at in (given, first)]
         first = select((costs[0] <= costs[1]) | (max_steps == 0), given, first)

@@ -4,6 +4,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+from jax import Array
 
 from jaxcons.arrays import Numeric, is_traced
 from jaxcons.inputs import as_parameter, as_scalar
@@ -12,6 +13,7 @@ from jaxcons.regularizers import Regularizer
 from jaxcons.requirements import enforce, finite, nonnegative
 from jaxcons.solvers.problem import check_pair
 from jaxcons.solvers.program import solve_compiled
+from jaxcons.solvers.restart import Restart
 from jaxcons.solvers.solution import ConvergenceWarning, Solution, Status
 
 DEFAULT_MAX_STEPS = 200_000
@@ -56,7 +58,7 @@ def solve(
     [-2.  0.]
     """
     lam = as_scalar(lam, "lam (for several, use solve_path)")
-    return _run(loss, regularizer, lam, "lam", tol, max_steps, init, solver, support_tol)
+    return _run(loss, regularizer, lam, "lam", tol, max_steps, init, solver, support_tol)[0]
 
 
 def solve_path(
@@ -83,7 +85,22 @@ def solve_path(
     lams = as_parameter(lams, "lams")
     if lams.ndim != 1 or lams.size == 0:
         raise ValueError(f"lams must be a non-empty vector, not of shape {lams.shape}")
-    return _run(loss, regularizer, lams, "lams", tol, max_steps, init, solver, support_tol)
+    return _run(loss, regularizer, lams, "lams", tol, max_steps, init, solver, support_tol)[0]
+
+
+def solve_again(
+    loss: Loss,
+    regularizer: Regularizer,
+    lam: Array,
+    init: Array,
+    restart: Restart,
+    *,
+    tol: Any,
+    support_tol: Any,
+    max_steps: Any = DEFAULT_MAX_STEPS,
+) -> tuple[Solution, Restart]:
+    """`solve` from the parameters and the `Restart` of the last fit, and the next `Restart`."""
+    return _run(loss, regularizer, lam, "lam", tol, max_steps, init, "auto", support_tol, restart)
 
 
 def _run(
@@ -96,7 +113,8 @@ def _run(
     init: Any,
     solver: str,
     support_tol: Any,
-) -> Solution:
+    restart: Restart | None = None,
+) -> tuple[Solution, Any]:
     check_pair(loss, regularizer)
     max_steps = as_scalar(max_steps, "max_steps")
     enforce(nonnegative(name, lams), nonnegative("max_steps", max_steps))
@@ -105,8 +123,9 @@ def _run(
         init = as_parameter(init.params if isinstance(init, Solution) else init, "init")
         enforce(finite("init", init))
 
-    solution = solve_compiled(solver, loss, regularizer, lams, tol, max_steps, init, support_tol)
-    return reported(solution, loss, regularizer, stacklevel=4)
+    settings = tol, max_steps, init, support_tol, restart
+    solution, restart = solve_compiled(solver, loss, regularizer, lams, *settings)
+    return reported(solution, loss, regularizer, stacklevel=4), restart
 
 
 def _as_limit(value: Any, name: str) -> Numeric | None:

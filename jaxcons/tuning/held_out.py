@@ -12,7 +12,8 @@ from jaxcons.losses import Loss
 from jaxcons.pytree import Node, as_pytree
 from jaxcons.regularizers import Regularizer
 from jaxcons.solvers import Solution
-from jaxcons.solvers.solve import check_options, solve
+from jaxcons.solvers.restart import Restart
+from jaxcons.solvers.solve import check_options, solve_again
 from jaxcons.tuning.folds import Folds
 
 #: A fold's fit only has to rank hyperparameters, and so needs far fewer digits than the last fit.
@@ -27,6 +28,7 @@ class FoldFits(NamedTuple):
 
     params: Array
     status: Array
+    restart: Restart
 
 
 class HeldOutLoss(Node):
@@ -75,8 +77,7 @@ class HeldOutLoss(Node):
 
     def cold(self) -> FoldFits:
         """A start for the first evaluation."""
-        start, count = self.folds.loss.start(), len(self.folds.shares)
-        return FoldFits(jnp.broadcast_to(start, (count, *start.shape)), jnp.zeros(count, jnp.int32))
+        return _unfitted(lax.stop_gradient(self.folds))
 
     def warm(self, params: Any, start: FoldFits, for_slope: Any = True) -> tuple[Array, FoldFits]:
         """The criterion and its fits, starting from those of other hyperparameters."""
@@ -89,12 +90,13 @@ class HeldOutLoss(Node):
             options |= {"tol": tol, "support_tol": tol}
         options["support_tol"] = jnp.where(for_slope, options["support_tol"], 1.0)
 
-        def fit(loss: Loss, score: Callable[[Solution], Array], lam: Array, init: Array) -> Any:
-            solution = solve(loss, regularizer, lam, init=init, **options)
-            return score(solution), FoldFits(solution.params, solution.status)
+        def fit(loss: Loss, score: Callable[[Solution], Array], lam: Array, last: FoldFits) -> Any:
+            given = loss, regularizer, lam, last.params, last.restart
+            solution, restart = solve_again(*given, **options)
+            return score(solution), FoldFits(solution.params, solution.status, restart)
 
         lams = jnp.broadcast_to(jnp.asarray(lam), self.folds.shares.shape)
-        scores, fits = self.folds.map(fit, lams, start.params)
+        scores, fits = self.folds.map(fit, lams, start)
         return inner(self.folds.shares, scores), fits
 
     def penalty_at(self, params: Any) -> tuple[Regularizer, Any]:
@@ -106,6 +108,11 @@ class HeldOutLoss(Node):
 
 
 _warm = jax.jit(HeldOutLoss.warm)
+
+
+@jax.jit
+def _unfitted(folds: Folds) -> FoldFits:
+    return folds.map(lambda loss, _: FoldFits(loss.start(), jnp.int32(0), Restart.of(loss)))
 
 
 def fold_options(solve_options: dict[str, Any]) -> dict[str, Any]:
