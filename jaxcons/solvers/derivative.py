@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcons.arrays import ratio
-from jaxcons.hessians import Hessian
+from jaxcons.hessians import Hessian, WeightedGram
 from jaxcons.implicit import Linearized, Objective, Optimum, argmin, minimum
 from jaxcons.losses.autodiff import AutodiffHessian
 from jaxcons.losses.base import Loss, Point
@@ -23,7 +23,7 @@ from jaxcons.solvers.working_set import suits_working_set
 from jaxcons.tangents import Linear, gated
 
 _LARGE_SET = 1024
-_BEYOND_THE_CACHE = 2**19
+_LARGE = 2**17
 
 
 class Ending(NamedTuple):
@@ -126,7 +126,7 @@ class Fitted(Objective):
         if self.loss.smooth:
             hessian = self.hessian() if rows is None else self.hessian().restrict(rows).condensed()
             exact = hessian.__matmul__
-            if rows is not None and _repays_a_copy(hessian, at.variables[0]):
+            if _repays_a_model(hessian, self.ending.point.params, rows):
                 rough = self._with_remainder(hessian.model(may_copy=True).__matmul__, rows)
         return Linearized(saddle, at, self._with_remainder(exact, rows), rough, self.ending.slack)
 
@@ -182,10 +182,13 @@ class _OnSupport(Linearized):
         return switch(branch, branches, self.objective, self.at, self.active, vector)
 
 
-def _repays_a_copy(hessian: Hessian, params: Array) -> bool:
-    """Whether products with H wait on memory, so that float32 would halve their time."""
-    large = len(params) * hessian.column_size() >= _BEYOND_THE_CACHE
-    return large and params.dtype == jnp.float64 and hessian.densities() is None
+def _repays_a_model(hessian: Hessian, params: Array, rows: Array | None) -> bool:
+    """Whether a float32 copy of a large set, or the matrix of a tall design, would save time."""
+    if not isinstance(hessian, WeightedGram) or hessian.design.sparse:
+        return False
+    n, p = hessian.design.shape
+    pays = n * p >= _LARGE if n >= 16 * p else rows is not None and n * p >= 4 * _LARGE
+    return pays and params.dtype == jnp.float64
 
 
 def _on_set(

@@ -16,7 +16,7 @@ from jaxcons.requirements import expect
 from jaxcons.saddle import Block
 from jaxcons.solvers.derivative import Fitted
 from jaxcons.solvers.problem import check_pair
-from jaxcons.solvers.program import pose, solve_each
+from jaxcons.solvers.program import Settings, pose, solve_each
 from jaxcons.solvers.solution import Solution, is_readable
 from jaxcons.solvers.solve import DEFAULT_MAX_STEPS
 
@@ -89,7 +89,7 @@ def _examine(loss: Loss, regularizer: Regularizer, solution: Solution) -> Differ
     # A solution does not keep the multipliers, so the solver resumes from it.
     posed, penalty, init, total = pose(loss, regularizer, solution.params)
     budget = jnp.where(solution.converged, DEFAULT_MAX_STEPS, 0)
-    given = posed, penalty, solution.lam, None, budget, init
+    given = posed, penalty, solution.lam, Settings(budget, init=init)
     resumed, ending = solve_each("auto", *given, for_derivative=True, local=True)
     objective, at = Fitted.locate(posed, penalty, solution.lam, ending)
     saddle = objective.saddle()

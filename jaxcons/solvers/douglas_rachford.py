@@ -48,7 +48,7 @@ def douglas_rachford(
     measure: Method, problem: Problem, start: Point, memory: Multiplier, request: Request
 ) -> Progress:
     """Minimize a loss that is not smooth. `measure` is the loop, which is given no steps."""
-    loss, (lam, tol, max_steps, valid, _) = problem.loss, request
+    loss, (lam, tol, max_steps, valid, *_) = problem.loss, request
     unit = 1 / problem.null_diagonal.max()
 
     def iterate(_: Array, carried: tuple[Array, Multiplier]) -> tuple[Array, Multiplier]:

@@ -49,6 +49,8 @@ class Request(NamedTuple):
     max_steps: Array
     valid: Array  #: If not, the run ends at once.
     local: Array | bool = False  #: Whether to stay with the local minimum that the start is near.
+    #: A round that gains less than this share of the objective ends the run, with no guarantee.
+    least_gain: Array | None = None
 
 
 #: `(problem, start, memory, request) -> Progress`. Methods for harder problems wrap `minimize`.
@@ -61,7 +63,7 @@ def minimize(step: Step, problem: Problem, start: Point, memory: Any, request: R
     The gap alone decides the status. The residual is pursued too because a gap can be
     quadratic in the error of θ, and would then leave θ with half the digits.
     """
-    lam, tol, max_steps, valid, _ = request
+    lam, tol, max_steps, valid, _, least_gain = request
     certifiable = problem.duality is not None
     success = Status.OPTIMAL if certifiable else Status.STATIONARY
     has_free, newton_first = problem.unsettled(lam), suits_newton(problem)
@@ -127,6 +129,11 @@ def minimize(step: Step, problem: Problem, start: Point, memory: Any, request: R
         effort = Effort(reduction, steps, in_all=0.3 / shortfall)
         proposal = when(first_order, lambda: step(problem, point, lam, memory, effort), proposal)
         moved, improved = line_search(problem, point, proposal.params, lam, running)
+        if least_gain is not None:
+            gain = objective - problem.objective(moved, lam)
+            slight = gain < least_gain * jnp.minimum(jnp.abs(objective), problem.null_deviance)
+            ends = running & improved & slight & ~proposal.needs_newton
+            status = jnp.where(ends, Status.STATIONARY.value, status)
         return Progress(
             point=moved,
             memory=proposal.memory,

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcons.arrays import varying_like
+from jaxcons.arrays import Numeric, varying_like
 from jaxcons.control import select, when
 from jaxcons.losses.base import Loss, Point
 from jaxcons.regularizers import Regularizer
@@ -52,6 +52,17 @@ _ROUGHEST_SUPPORT = 1e-4  # A looser tolerance costs the derivative's system no 
 _DEFAULT_TOL_WITH_KINKS = 1e-7  # There the gap may fall only like 1 / steps.
 
 
+class Settings(NamedTuple):
+    """The options of `solve`, and two that only tuning sets. None stands for the default."""
+
+    max_steps: Numeric
+    tol: Numeric | None = None
+    support_tol: Numeric | None = None
+    init: Any = None
+    restart: Restart | None = None
+    least_gain: Array | None = None  #: That of `Request`.
+
+
 def pose(
     loss: Loss, regularizer: Regularizer, init: Array | None
 ) -> tuple[Loss, Regularizer, Array | None, Callable[[Array], Array]]:
@@ -75,23 +86,25 @@ def pose(
 
 @partial(jax.jit, static_argnums=0)
 def solve_compiled(
-    solver: str, loss: Loss, regularizer: Regularizer, lams: Array, *settings: Any
+    solver: str, loss: Loss, regularizer: Regularizer, lams: Array, settings: Settings
 ) -> tuple[Solution, Restart | None]:
     """`solve` or `solve_path`, for input that has been checked, and the `Restart` that follows."""
-    tol, max_steps, init, support_tol, restart = lax.stop_gradient(settings)
-    posed, regularizer, init, total = pose(loss, regularizer, init)
-    settings = tol, max_steps, init, support_tol, restart if posed is loss else None
-    solution, point = _solutions(solver, posed, regularizer, lams, *settings)
+    settings = lax.stop_gradient(settings)
+    posed, regularizer, init, total = pose(loss, regularizer, settings.init)
+    restart = settings.restart
+    settings = settings._replace(init=init, restart=restart if posed is loss else None)
+    solution, point = _solutions(solver, posed, regularizer, lams, settings)
     params = (jax.vmap(total) if lams.ndim else total)(solution.params)
-    following = restart if point is None else restart._replace(point=lax.stop_gradient(point))
-    return solution._replace(params=params, lam=lams.astype(params.dtype)), following
+    if restart is not None and point is not None:
+        restart = restart._replace(point=lax.stop_gradient(point))
+    return solution._replace(params=params, lam=lams.astype(params.dtype)), restart
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _solutions(solver: str, *inputs: Any) -> tuple[Solution, Point | None]:
-    """The solutions; and after a `Restart`, which is the last input, the point for the next."""
+    """The solutions; and after a `Restart`, the point for the next."""
     solutions, endings = solve_each(solver, *inputs)
-    return solutions, None if inputs[-1] is None else endings.point
+    return solutions, None if inputs[-1].restart is None else endings.point
 
 
 @partial(_solutions.defjvp, symbolic_zeros=True)
@@ -104,7 +117,7 @@ def _implicit_derivative(solver: str, primals: Any, tangents: Any) -> tuple[Any,
         one = partial(differentiable, loss, regularizer)
         # Pinned last, the result is also batched along the axes that the plain one would be.
         fits = pinned(solutions, lax.map(lambda fit: one(*fit), each) if lams.ndim else one(*each))
-        return fits, None if primals[-1] is None else endings.point
+        return fits, None if primals[-1].restart is None else endings.point
 
     return sparse_jvp(moving, primals[:3], tangents[:3], where=has_derivative(solutions).any())
 
@@ -114,11 +127,7 @@ def solve_each(
     loss: Loss,
     regularizer: Regularizer,
     lams: Array,
-    tol: Array | None,
-    max_steps: Array,
-    init: Array | None,
-    support_tol: Array | None = None,
-    restart: Restart | None = None,
+    settings: Settings,
     *,
     for_derivative: bool = False,
     local: bool = False,
@@ -128,6 +137,9 @@ def solve_each(
     For a derivative or a `restart`, each solution comes with its `Ending`. `local` is that of
     `Request`.
     """
+    max_steps, tol, support_tol, init, restart, least_gain = settings
+    if not (loss.smooth and loss.convex and regularizer.convex):
+        least_gain = None  # The methods around the loop rely on its fits.
     loss = loss.for_many_fits() if lams.size >= _MANY_FITS else loss
     origin = loss.start()
     problem = Problem.build(loss, regularizer.convex_model(origin, origin, 0.0), restart)
@@ -157,7 +169,7 @@ def solve_each(
     def solve_one(start: tuple[Point, Any], lam: Array) -> tuple[tuple[Point, Any], Any]:
         valid = sound & nonnegative("lam", lam).holds
         hopeless = _lacks_minimum(loss, regularizer, valid & (lam == 0))
-        request = Request(lam, tol, jnp.where(hopeless, 0, max_steps), valid, local)
+        request = Request(lam, tol, jnp.where(hopeless, 0, max_steps), valid, local, least_gain)
         if for_derivative and loose:
             end, last = refine(method, problem, *start, request, support_tol)
         else:
@@ -170,7 +182,11 @@ def solve_each(
         )
         ending = None
         if for_derivative or restart is not None:
-            ending = Ending(last.point, last.memory, problem.diagonal(last.point), slack)
+            # It only scales the derivative's system, which a search's roughest fits never solve.
+            diagonal = problem.null_diagonal
+            if not loss.quadratic:
+                diagonal = when(support_tol < 1, lambda: problem.diagonal(last.point), diagonal)
+            ending = Ending(last.point, last.memory, diagonal, slack)
         # A local minimum must not depend on the rest of the path.
         following = (end.point, end.memory) if regularizer.convex and loss.convex else start
         return following, (solution, ending)

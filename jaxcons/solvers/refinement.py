@@ -21,11 +21,10 @@ def refine(
 
     def advance(state: tuple[Array, Progress, Progress]) -> tuple[Array, Progress, Progress]:
         count, asked, before = state
-        further = Request(
-            request.lam,
-            jnp.full_like(request.tol, tight),
-            request.max_steps - asked.steps,
-            request.valid & (asked.status <= Status.STATIONARY.value) & (request.tol > tight),
+        further = request._replace(
+            tol=jnp.full_like(request.tol, tight),
+            max_steps=request.max_steps - asked.steps,
+            valid=request.valid & (asked.status <= Status.STATIONARY.value) & (request.tol > tight),
             local=True,
         )
         current = select(count == 0, request, further)

@@ -4,7 +4,6 @@ import warnings
 from typing import Any
 
 import numpy as np
-from jax import Array
 
 from jaxcons.arrays import Numeric, is_traced
 from jaxcons.inputs import as_parameter, as_scalar
@@ -12,8 +11,7 @@ from jaxcons.losses.base import Loss
 from jaxcons.regularizers import Regularizer
 from jaxcons.requirements import enforce, finite, nonnegative
 from jaxcons.solvers.problem import check_pair
-from jaxcons.solvers.program import solve_compiled
-from jaxcons.solvers.restart import Restart
+from jaxcons.solvers.program import Settings, solve_compiled
 from jaxcons.solvers.solution import ConvergenceWarning, Solution, Status
 
 DEFAULT_MAX_STEPS = 200_000
@@ -58,7 +56,8 @@ def solve(
     [-2.  0.]
     """
     lam = as_scalar(lam, "lam (for several, use solve_path)")
-    return _run(loss, regularizer, lam, "lam", tol, max_steps, init, solver, support_tol)[0]
+    options = {"tol": tol, "max_steps": max_steps, "init": init, "support_tol": support_tol}
+    return _run(loss, regularizer, lam, "lam", solver, **options)
 
 
 def solve_path(
@@ -85,47 +84,29 @@ def solve_path(
     lams = as_parameter(lams, "lams")
     if lams.ndim != 1 or lams.size == 0:
         raise ValueError(f"lams must be a non-empty vector, not of shape {lams.shape}")
-    return _run(loss, regularizer, lams, "lams", tol, max_steps, init, solver, support_tol)[0]
-
-
-def solve_again(
-    loss: Loss,
-    regularizer: Regularizer,
-    lam: Array,
-    init: Array,
-    restart: Restart,
-    *,
-    tol: Any,
-    support_tol: Any,
-    max_steps: Any = DEFAULT_MAX_STEPS,
-) -> tuple[Solution, Restart]:
-    """`solve` from the parameters and the `Restart` of the last fit, and the next `Restart`."""
-    return _run(loss, regularizer, lam, "lam", tol, max_steps, init, "auto", support_tol, restart)
+    options = {"tol": tol, "max_steps": max_steps, "init": init, "support_tol": support_tol}
+    return _run(loss, regularizer, lams, "lams", solver, **options)
 
 
 def _run(
-    loss: Loss,
-    regularizer: Regularizer,
-    lams: Numeric,
-    name: str,
-    tol: Any,
-    max_steps: Any,
-    init: Any,
-    solver: str,
-    support_tol: Any,
-    restart: Restart | None = None,
-) -> tuple[Solution, Any]:
+    loss: Loss, regularizer: Regularizer, lams: Numeric, name: str, solver: str, **options: Any
+) -> Solution:
     check_pair(loss, regularizer)
+    enforce(nonnegative(name, lams))
+    solution, _ = solve_compiled(solver, loss, regularizer, lams, as_settings(**options))
+    return reported(solution, loss, regularizer, stacklevel=4)
+
+
+def as_settings(
+    tol: Any = None, max_steps: Any = DEFAULT_MAX_STEPS, init: Any = None, support_tol: Any = None
+) -> Settings:
+    """The options of `solve`, checked."""
     max_steps = as_scalar(max_steps, "max_steps")
-    enforce(nonnegative(name, lams), nonnegative("max_steps", max_steps))
-    tol, support_tol = _as_limit(tol, "tol"), _as_limit(support_tol, "support_tol")
+    enforce(nonnegative("max_steps", max_steps))
     if init is not None:
         init = as_parameter(init.params if isinstance(init, Solution) else init, "init")
         enforce(finite("init", init))
-
-    settings = tol, max_steps, init, support_tol, restart
-    solution, restart = solve_compiled(solver, loss, regularizer, lams, *settings)
-    return reported(solution, loss, regularizer, stacklevel=4), restart
+    return Settings(max_steps, _as_limit(tol, "tol"), _as_limit(support_tol, "support_tol"), init)
 
 
 def _as_limit(value: Any, name: str) -> Numeric | None:

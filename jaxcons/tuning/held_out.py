@@ -12,8 +12,10 @@ from jaxcons.losses import Loss
 from jaxcons.pytree import Node, as_pytree
 from jaxcons.regularizers import Regularizer
 from jaxcons.solvers import Solution
+from jaxcons.solvers.problem import check_pair
+from jaxcons.solvers.program import Settings, solve_compiled
 from jaxcons.solvers.restart import Restart
-from jaxcons.solvers.solve import check_options, solve_again
+from jaxcons.solvers.solve import as_settings, check_options
 from jaxcons.tuning.folds import Folds
 
 #: A fold's fit only has to rank hyperparameters, and so needs far fewer digits than the last fit.
@@ -21,6 +23,8 @@ _FOLD_TOL = 1e-4
 #: And its slope only has to point the way.
 _SUPPORT_TOL = {"float32": 1e-5, "float64": 1e-6}
 _ROUGH_TOL = 0.05
+#: Newton's steps gain ever less, so a slight gain ends a search's fit: with a slope, and without.
+_LEAST_GAINS = 1e-4, 3e-3
 
 
 class FoldFits(NamedTuple):
@@ -82,17 +86,12 @@ class HeldOutLoss(Node):
     def warm(self, params: Any, start: FoldFits, for_slope: Any = True) -> tuple[Array, FoldFits]:
         """The criterion and its fits, starting from those of other hyperparameters."""
         regularizer, lam = self.penalty_at(params)
-        options = {"support_tol": _SUPPORT_TOL[start.params.dtype.name], **self.options}
-        if self.top is not None:
-            # Halving λ leaves a residual in proportion to λ, of which a fit need remove only most.
-            rough = _ROUGH_TOL * jnp.minimum(lax.stop_gradient(lam).min() / self.top, 1)
-            tol = jnp.where(for_slope, _FOLD_TOL, jnp.maximum(_FOLD_TOL, rough))
-            options |= {"tol": tol, "support_tol": tol}
-        options["support_tol"] = jnp.where(for_slope, options["support_tol"], 1.0)
+        check_pair(self.folds.loss, regularizer)
+        settings = self._settings(lam, for_slope)
 
         def fit(loss: Loss, score: Callable[[Solution], Array], lam: Array, last: FoldFits) -> Any:
-            given = loss, regularizer, lam, last.params, last.restart
-            solution, restart = solve_again(*given, **options)
+            start = settings._replace(init=last.params, restart=last.restart)
+            solution, restart = solve_compiled("auto", loss, regularizer, lam, start)
             return score(solution), FoldFits(solution.params, solution.status, restart)
 
         lams = jnp.broadcast_to(jnp.asarray(lam), self.folds.shares.shape)
@@ -105,6 +104,19 @@ class HeldOutLoss(Node):
         if not (isinstance(found, tuple) and len(found) == 2 and isinstance(found[0], Regularizer)):
             raise ValueError(f"penalty must return (regularizer, lam), not {found!r:.60}")
         return found
+
+    def _settings(self, lam: Any, for_slope: Any) -> Settings:
+        settings, support_tol = (
+            as_settings(**self.options),
+            _SUPPORT_TOL[self.folds.shares.dtype.name],
+        )
+        if self.top is not None:
+            # Halving λ leaves a residual in proportion to λ, of which a fit need remove only most.
+            rough = _ROUGH_TOL * jnp.minimum(lax.stop_gradient(lam).min() / self.top, 1)
+            tol = jnp.where(for_slope, _FOLD_TOL, jnp.maximum(_FOLD_TOL, rough))
+            settings = settings._replace(tol=tol, least_gain=jnp.where(for_slope, *_LEAST_GAINS))
+            support_tol = _FOLD_TOL
+        return settings._replace(support_tol=jnp.where(for_slope, support_tol, 1.0))
 
 
 _warm = jax.jit(HeldOutLoss.warm)
