@@ -72,6 +72,17 @@ def derivative_row(task: Regression, python: Path) -> list[str]:
     return [_shown(ours), f"{1e3 * exactly:.3g}", ratios[0], loosely, _shown(theirs), ratios[1]]
 
 
+def held_out_loss(job: Validation, alpha: float) -> float:
+    """The criterion at α from accurate fits, since those of the search are rough."""
+    regularizer, total = regularizer_of(job.task.penalty), 0.0
+    for train, test in job.parts():
+        loss = loss_of(train)
+        eps = jc.rate(loss, regularizer, loss.default_noise(), pilot_fits=0)
+        params = jc.solve(loss, regularizer, alpha * eps, tol=1e-7).params
+        total += len(test.y) * float(loss_of(test).score(params, 0.0))
+    return total / len(job.task.y)
+
+
 def alpha_row(task: Regression, python: Path) -> list[str]:
     """`tune_alpha` from NumPy data, against five folds of a 100-point path and a last fit."""
     job, regularizer = Validation(task, splits_of(task)), regularizer_of(task.penalty)
@@ -90,7 +101,7 @@ def alpha_row(task: Regression, python: Path) -> list[str]:
         if answer["accurate"] and answer["seconds"] < fastest[1]["seconds"]:
             fastest = name, answer
     return [
-        f"{tuned.value / grid.mean.min() - 1:+.2%}",
+        f"{held_out_loss(job, tuned.alpha) / grid.mean.min() - 1:+.2%}",
         str(len(tuned.history)),
         f"{1e3 * seconds:.0f}",
         f"{1e3 * first:.0f}",

@@ -41,14 +41,12 @@ def switch_together(index: Array, branches: Sequence[Callable[..., Any]], *opera
 def switch_in_turns(index: Array, branches: Sequence[Callable[..., Any]], *operands: Any) -> Any:
     """`lax.switch`, where under `vmap` the lanes take turns, each in a branch of its own.
 
-    That suits branches that copy much data for each lane. The last works on data that the lanes
-    share, so if any needs it, all take it. The branches must close over nothing that is traced.
+    That suits branches that copy much data for each lane. They must close over nothing traced.
     """
-    *copying, last = branches
 
     @jax.jit
     def switch(index: Array, operands: Any) -> Any:
-        return switch_together(index, copying, *operands)
+        return switch_together(index, branches, *operands)
 
     in_turns = jax.custom_batching.custom_vmap(switch)
 
@@ -63,8 +61,16 @@ def switch_in_turns(index: Array, branches: Sequence[Callable[..., Any]], *opera
         results = lax.map(of_lane, jnp.arange(size)) if batched[0] else together(*inputs)
         return results, jax.tree.map(lambda _: True, results)
 
+    return in_turns(index, operands)
+
+
+def turns_unless_last(index: Array, branches: Sequence[Callable[..., Any]], *operands: Any) -> Any:
+    """`switch_in_turns`, but the last branch works on shared data: if any needs it, all take it."""
+    *copying, last = branches
     shared = across_lanes(index) >= len(copying)
-    return lax.cond(shared, lambda: last(*operands), lambda: in_turns(index, operands))
+    return lax.cond(
+        shared, lambda: last(*operands), lambda: switch_in_turns(index, copying, *operands)
+    )
 
 
 def select[State](condition: Array, chosen: State, otherwise: State) -> State:

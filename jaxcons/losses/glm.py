@@ -43,6 +43,7 @@ from jaxcons.requirements import (
     sample_weights,
 )
 from jaxcons.roots import implicit_root
+from jaxcons.tangents import pinned_lazily
 
 
 class _Fitted(NamedTuple):
@@ -168,7 +169,7 @@ class GLM(Loss):
         X_new, p = as_predictors(X_new, "X_new"), self.params_shape[0]
         if X_new.shape[1] != p:
             raise ValueError(f"X_new must have {p} columns, as X has, not {X_new.shape[1]}")
-        design, _ = as_design(X_new, "X_new", self.y.dtype, None)
+        design, _ = as_design(X_new, "X_new", self.y.dtype, None, to_fit=False)
         eta = design.matvec(self.coefficients(self.as_params(params)))
         eta += self._given(intercept, "predict(X_new, params, intercept)")
         if offset is not None:
@@ -259,7 +260,10 @@ class GLM(Loss):
 
     def score(self, params: Array, intercept: Array) -> Array:
         eta = self._predictor(params, intercept)
-        return inner(self.weights, self.family.fenchel_young(eta, self.y, 0.0))
+        # A family's quicker way to the deviance may have another derivative in y.
+        quick = self.family.half_deviance(*lax.stop_gradient((eta, self.y)))
+        terms = pinned_lazily(Family.half_deviance, quick, self.family, eta, self.y)
+        return inner(self.weights, terms)
 
     def noise_map(self) -> NoiseMap:
         self._require_canonical()

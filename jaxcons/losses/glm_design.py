@@ -30,7 +30,7 @@ def as_predictors(X: Any, name: str) -> Any:
 
 
 def as_design(
-    X: Any, name: str, dtype: np.dtype, weights: Numeric | None
+    X: Any, name: str, dtype: np.dtype, weights: Numeric | None, to_fit: bool = True
 ) -> tuple[Design, Array | None]:
     """The result of `as_predictors` as a design, and what was subtracted from each of its columns.
 
@@ -38,10 +38,10 @@ def as_design(
     own precision, before any rounding to float32.
     """
     if weights is None:
-        return to_design(X, dtype) if is_sparse(X) else _dense_design(X, name, dtype), None
+        return to_design(X, dtype) if is_sparse(X) else _dense_design(X, name, dtype, to_fit), None
     if not is_sparse(X):
         center = _least_entries(X, weights).astype(dtype)
-        return _dense_design(X - center, name, dtype), jnp.asarray(center)
+        return _dense_design(X - center, name, dtype, to_fit), jnp.asarray(center)
     center = np.zeros(X.shape[1], dtype)
     # Only a column with every entry stored can be shifted and stay as sparse as it was.
     if hasattr(X, "indptr") and (full := np.diff(X.indptr) == X.shape[0]).any():
@@ -52,9 +52,9 @@ def as_design(
     return to_design(X, dtype), jnp.asarray(center)
 
 
-def _dense_design(X: Numeric, name: str, dtype: np.dtype) -> Design:
-    """NumPy data has to be copied, and is turned on the way if that pays."""
-    if isinstance(X, np.ndarray) and suits_columns(*X.shape):
+def _dense_design(X: Numeric, name: str, dtype: np.dtype, to_fit: bool) -> Design:
+    """NumPy data has to be copied, and is turned on the way if a fit would repay that."""
+    if to_fit and isinstance(X, np.ndarray) and suits_columns(*X.shape):
         return ColumnDesign(to_device(X, dtype, name, transposed=True))
     return DenseDesign(to_device(X, dtype, name))
 

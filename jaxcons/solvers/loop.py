@@ -130,8 +130,7 @@ def minimize(step: Step, problem: Problem, start: Point, memory: Any, request: R
         proposal = when(first_order, lambda: step(problem, point, lam, memory, effort), proposal)
         moved, improved = line_search(problem, point, proposal.params, lam, running)
         if least_gain is not None:
-            gain = objective - problem.objective(moved, lam)
-            slight = gain < least_gain * jnp.minimum(jnp.abs(objective), problem.null_deviance)
+            slight = _is_slight(problem, lam, (start, point, moved), least_gain)
             ends = running & improved & slight & ~proposal.needs_newton
             status = jnp.where(ends, Status.STATIONARY.value, status)
         return Progress(
@@ -157,6 +156,15 @@ def unstarted(start: Point, memory: Any, valid: Array) -> Progress:
     status = jnp.where(valid, _RUNNING, Status.INVALID_INPUT.value).astype(jnp.int32)
     no = jnp.array(False)
     return Progress(start, memory, unknown, unknown, status, zero, unknown, zero, no, unknown)
+
+
+def _is_slight(problem: Problem, lam: Array, points: tuple[Point, ...], share: Array) -> Array:
+    """Whether a round gained little, given the fit's start and the points before and after it."""
+    first, before, after = (problem.objective(point, lam) for point in points)
+    scale = jnp.minimum(jnp.abs(before), problem.null_deviance)
+    if not problem.loss.quadratic:  # Newton's next step would gain far less again.
+        scale = jnp.maximum(scale, 20 * (first - before))
+    return before - after < share * scale
 
 
 def _falls_forever(problem: Problem, point: Point, lam: Array, direction: Array) -> Array:

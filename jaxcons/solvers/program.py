@@ -185,6 +185,7 @@ def solve_each(
             # It only scales the derivative's system, which a search's roughest fits never solve.
             diagonal = problem.null_diagonal
             if not loss.quadratic:
+                diagonal = varying_like(diagonal, last.point.value)
                 diagonal = when(support_tol < 1, lambda: problem.diagonal(last.point), diagonal)
             ending = Ending(last.point, last.memory, diagonal, slack)
         # A local minimum must not depend on the rest of the path.

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcons.arrays import on_cpu
-from jaxcons.control import switch_in_turns, switch_together
+from jaxcons.control import switch_in_turns, switch_together, turns_unless_last
 from jaxcons.hessians import NARROW_BLOCK, Hessian
 
 _SMALLEST_SET = 128
@@ -22,10 +22,16 @@ def highest(scores: Array, size: int) -> Array:
     return jnp.sort(lax.top_k(scores.astype(jnp.float32), size)[1])
 
 
-def switch_for(hessian: Hessian, sizes: list[int]) -> Callable[..., Any]:
-    """How to choose among sets of these sizes. Several lanes' large sets would leave the cache."""
-    large = len(sizes) > 1 and sizes[0] * hessian.column_size() >= _ENTRIES_WORTH_A_TURN
-    return switch_in_turns if large and on_cpu() else switch_together
+def switch_for(hessian: Hessian, sizes: list[int], forms: bool = False) -> Callable[..., Any]:
+    """How to choose among sets of these sizes. Several lanes' large sets would leave the cache.
+
+    If each lane `forms` a matrix of its own from a tall X, then even the last is not shared.
+    """
+    if not on_cpu() or sizes[0] * hessian.column_size() < _ENTRIES_WORTH_A_TURN:
+        return switch_together
+    if forms and hessian.column_size() >= 4 * sizes[-1] and hessian.densities() is None:
+        return switch_in_turns
+    return turns_unless_last if len(sizes) > 1 else switch_together
 
 
 def is_tall(hessian: Hessian, p: int) -> bool:

@@ -71,11 +71,17 @@ def working_set_step(
     most_urgent = jnp.ceil(entries.mean() / entries.size)
     needed = jnp.minimum(n_wanted, p if shared else _HEADROOM * active.sum() + most_urgent)
     branch = jnp.maximum(jnp.sum(needed > jnp.array(sizes)), first_branch)
-    branch = jnp.where(effort.max_steps > 0, branch, 0)
     scores = jnp.where(active, jnp.inf, jnp.minimum(urgency, 1e30))
-    branches = [partial(_descend, size, shared) for size in sizes]
-    switch = switch_together if shared else switch_for(hessian, sizes)
+    branches: list[Callable[..., Proposal]] = [partial(_descend, size, shared) for size in sizes]
+    switch = switch_together if shared else switch_for(hessian, sizes, not problem.loss.quadratic)
+    if switch is not switch_together:  # A lane that has finished can then skip its turn.
+        branch, branches = branch + 1, [_stay, *branches]
+    branch = jnp.where(effort.max_steps > 0, branch, 0)
     return switch(branch, branches, problem, point, lam, scores, n_wanted, effort)
+
+
+def _stay(problem: Problem, point: Point, lam: Array, scores: Array, *unused: Any) -> Proposal:
+    return varying_like(Proposal(point.params, jnp.int32(0), jnp.array(False)), scores)
 
 
 def _descend(

@@ -66,7 +66,7 @@ class Folds(Node):
             assert train is not None
             assert test is not None
             fitted, held_out = (self.loss.subset(mask, self.size) for mask in (train, test))
-            return function(fitted, lambda fit: held_out.score(fit.params, fit.intercept), *own)
+            return function(fitted, lambda fit: _score(held_out, fit.params, fit.intercept), *own)
 
         return jax.vmap(of_fold)(self.train, self.test, self.shares, *per_fold)
 
@@ -95,6 +95,11 @@ class Folds(Node):
         return self.validation.score(
             *self.validation.from_coefficients(coefficients, fit.intercept)
         )
+
+
+@jax.checkpoint  # Its derivative is then worked out only by the trials that ask for a slope.
+def _score(loss: Loss, params: Array, intercept: Array) -> Array:
+    return loss.score(params, intercept)
 
 
 def is_count(folds: Any) -> bool:

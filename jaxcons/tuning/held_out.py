@@ -28,11 +28,11 @@ _LEAST_GAINS = 1e-4, 3e-3
 
 
 class FoldFits(NamedTuple):
-    """What one evaluation leaves for the next."""
+    """What one evaluation leaves for the next, fold by fold."""
 
     params: Array
     status: Array
-    restart: Restart
+    restart: Restart | None
 
 
 class HeldOutLoss(Node):
@@ -124,7 +124,9 @@ _warm = jax.jit(HeldOutLoss.warm)
 
 @jax.jit
 def _unfitted(folds: Folds) -> FoldFits:
-    return folds.map(lambda loss, _: FoldFits(loss.start(), jnp.int32(0), Restart.of(loss)))
+    # With no design to pass over, a restart would save little and hold several copies of θ.
+    restart = Restart.of if folds.loss.has_columns else lambda loss: None
+    return folds.map(lambda loss, _: FoldFits(loss.start(), jnp.int32(0), restart(loss)))
 
 
 def fold_options(solve_options: dict[str, Any]) -> dict[str, Any]:

@@ -200,6 +200,27 @@ def test_minres_gives_the_pseudo_inverse(dtype, error):
         assert outcome.singular == (nullity > 0)
 
 
+def test_rough_products_cost_minres_no_digits():
+    rng = np.random.default_rng(0)
+    basis, target = np.linalg.qr(rng.standard_normal((60, 60)))[0], rng.standard_normal(60)
+
+    @jax.jit
+    def solve(matrix):
+        def apply(x, exact):
+            return jnp.where(exact, matrix @ x, matrix.astype("f4") @ x.astype("f4"))
+
+        return minres(apply, target, roughly=True)
+
+    # Float32 is enough for the first two, and cannot tell the last two apart.
+    for least in (0.1, 1e-3, 1e-9, 0):
+        values = np.r_[least, rng.choice([-1, 1], 59) * np.geomspace(0.1, 2, 59)]
+        found, outcome = solve(basis * values @ basis.T)
+        expected = basis @ (np.linalg.pinv(np.diag(values)) @ basis.T @ target)
+        assert_allclose(found, expected, atol=1e-5 * np.abs(expected).max())
+        assert outcome.singular == (least == 0)
+        assert least < 1e-3 or outcome.residual < 1e-7
+
+
 @pytest.mark.slow
 def test_the_objective_rises_from_no_penalty_at_the_rate_of_the_regularizer():
     loss, squared = losses.GLM(np.eye(2), [1.0, 2.0]), reg.OfNorm(reg.L1(), reg.Polynomial(2))

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 from jax.sharding import AxisType, PartitionSpec
 from numpy.testing import assert_allclose
-from sklearn.linear_model import Lasso
+from sklearn.linear_model import Lasso, LogisticRegression
+from sklearn.metrics import log_loss
+from sklearn.model_selection import KFold
 
 import jaxcons as jc
 from jaxcons import families, losses
@@ -101,3 +103,38 @@ def test_a_tall_fit_is_right_whether_or_not_it_needs_every_column():
     budget = 3 * fit.steps // 4
     with pytest.warns(jc.ConvergenceWarning):
         assert jc.solve(loss, reg.L1(), 1e-3, max_steps=budget).steps == budget
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("shape", "lam"), [((4000, 40), 1e-3), ((1100, 1200), 0.013)])
+def test_a_slope_solved_in_float32_first_has_the_digits_of_float64(shape, lam):
+    X, y = regression(*shape)
+    loss = losses.GLM(X, y)
+    slope_at = jax.jit(
+        lambda loss, tol: jax.jvp(
+            lambda lam: jc.solve(loss, reg.L1(), lam, tol=tol, support_tol=tol).params,
+            (lam,),
+            (1.0,),
+        )
+    )
+    for tol, error in ((1e-10, 1e-6), (1e-6, 1e-4)):
+        params, slopes = slope_at(loss, tol)
+        on = X[:, params != 0]
+        expected = -np.linalg.solve(on.T @ on / len(X), np.sign(params[params != 0]))
+        assert len(expected) > shape[1] / 4
+        assert_allclose(slopes[params != 0], expected, atol=error * np.abs(expected).max())
+
+
+@pytest.mark.slow
+def test_folds_of_a_tall_logistic_fit_take_turns_and_keep_their_own_weights():
+    X, y = regression(2000, 20)
+    labels, splits = y > np.median(y), list(KFold(3).split(X))
+    loss = losses.GLM(X, labels, families.Bernoulli(), intercept=True)
+    found = jc.cross_validate(loss, reg.Tikhonov(), [0.1, 0.001], splits, tol=1e-9)
+    for fold, (train, test) in enumerate(splits):
+        for index, lam in enumerate(found.lams):
+            peer = LogisticRegression(alpha=2 * lam * len(train), tol=1e-10).fit(
+                X[train], labels[train]
+            )
+            expected = log_loss(labels[test], peer.predict_proba(X[test]))
+            assert_allclose(found.losses[fold, index], expected, rtol=1e-5)

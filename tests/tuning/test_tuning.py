@@ -58,6 +58,26 @@ def test_alpha_is_tuned_with_each_folds_own_rate():
     assert_allclose(with_adam.value, tuned.value, rtol=5e-3)
 
 
+def test_folds_keep_no_copy_of_the_design_between_trials():
+    design = np.random.default_rng(1).standard_normal((400, 300))
+    loss = losses.GLM(design, design[:, 0] > 0, families.Bernoulli(), intercept=True)
+    kept = jax.eval_shape(jc.HeldOutLoss(loss, per_feature).cold)
+    assert max(leaf.size for leaf in jax.tree.leaves(kept)) <= 5 * 400
+
+
+def within(bound):
+    return reg.Box(-bound, bound), 1.0
+
+
+@pytest.mark.slow
+def test_a_warm_start_is_moved_inside_a_constraint_that_has_tightened():
+    criterion = jc.HeldOutLoss(losses.GLM(X[:, :4], Y, intercept=True), within, tol=1e-9)
+    warm = jax.jit(jc.HeldOutLoss.warm)
+    value, fits = warm(criterion, 0.4, warm(criterion, 5.0, criterion.cold())[1])
+    assert np.abs(fits.params).max() == 0.4
+    assert_allclose(value, criterion(0.4), rtol=1e-7)
+
+
 def per_feature(params):
     return reg.L1(params["weights"]), params["lam"]
 
