@@ -1,12 +1,13 @@
 """The general-purpose peers, for penalties that no dedicated package fits."""
 
 from collections.abc import Callable
+from dataclasses import astuple
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import scipy.sparse
-from scipy.optimize import brentq
+from scipy.optimize import Bounds, brentq, minimize, nnls
 
 from benchmarks import penalties as pen
 from benchmarks.task import Fit, Regression
@@ -59,6 +60,14 @@ def pyproximal(task: Regression) -> Fit:
     match task.penalty:
         case pen.L1Plus(weight, pen.Trace()):
             return admm(0.25, px.Nuclear(shape, weight * lam).prox, px.L1(lam).prox)
+        case pen.Norm(2):
+            return admm(4, px.Euclidean(lam).prox)
+        case pen.Norm():
+            return admm(2, lambda v, step: _max_prox(v, step * lam))
+        case pen.SquaredL1():
+            return admm(1, lambda v, step: _squared_l1_prox(v, step * lam))
+        case pen.Box(low, high):
+            return admm(0.7, lambda v, step: v.clip(low, high))
         case pen.Dirty(ratio):
             return admm(1, lambda v, step: _dirty_prox(v, step * lam, ratio))
         case pen.KSupport(k):
@@ -118,6 +127,39 @@ def _group_prox(groups: list[range], lam: float) -> Prox:
     return prox
 
 
+def _max_prox(v: np.ndarray, step: float) -> np.ndarray:
+    sums = np.cumsum(np.sort(np.abs(v))[::-1])
+    level = np.max((sums - step) / np.arange(1, len(v) + 1), initial=0)
+    return v.clip(-level, level)
+
+
+def _squared_l1_prox(v: np.ndarray, step: float) -> np.ndarray:
+    sums = np.cumsum(np.sort(np.abs(v))[::-1])
+    level = np.max(2 * step * sums / (1 + 2 * step * np.arange(1, len(v) + 1)))
+    return v - v.clip(-level, level)
+
+
+def bounded_least_squares(task: Regression, method: str) -> Fit:
+    """SciPy's solvers for a box."""
+    X, y, (low, high) = task.X, task.y, astuple(task.penalty)
+
+    def quasi_newton(tol: float) -> np.ndarray:
+        gram, products = X.T @ X / len(y), y @ X / len(y)
+
+        def loss(theta: np.ndarray) -> tuple[float, np.ndarray]:
+            slope = gram @ theta - products
+            return theta @ (slope - products) / 2, slope
+
+        options = {
+            "method": method,
+            "bounds": Bounds(low, high),
+            "options": {"gtol": tol, "ftol": 0},
+        }
+        return minimize(loss, np.zeros(task.shape), jac=True, **options).x[None]
+
+    return quasi_newton if method == "L-BFGS-B" else lambda tol: nnls(X, y)[0][None]
+
+
 def _runs(sizes: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Sums of the sorted sizes over runs across place k, and the counts before and after it.
 
@@ -151,13 +193,19 @@ def _k_support_prox(v: np.ndarray, step: float, k: int) -> np.ndarray:
 
 
 def cvxpy(task: Regression, solver: str) -> Fit:
-    """Only the first, untimed fit compiles the problem."""
     import cvxpy as cp
 
     theta = cp.Variable(task.shape)
     loss = cp.sum_squares((theta if task.X is None else task.X @ theta) - task.y) / 2
     value, constraints = expression(task.penalty, theta)
-    problem = cp.Problem(cp.Minimize(loss + len(task.y) * task.lams.item() * value), constraints)
+    return conic(theta, loss + len(task.y) * task.lams.item() * value, constraints, solver)
+
+
+def conic(theta: Any, objective: Any, constraints: list, solver: str) -> Fit:
+    """Only the first, untimed fit compiles the problem."""
+    import cvxpy as cp
+
+    problem = cp.Problem(cp.Minimize(objective), constraints)
     names = (
         ["eps_abs", "eps_rel"] if solver == "SCS" else ["tol_gap_abs", "tol_gap_rel", "tol_feas"]
     )
@@ -178,6 +226,10 @@ def expression(penalty: pen.Penalty, theta: Any) -> tuple[Any, list]:
             return cp.sum(cp.abs(theta)), []
         case pen.Ridge():
             return cp.sum_squares(theta), []
+        case pen.Norm(ord):
+            return cp.norm(theta, ord), []
+        case pen.SquaredL1():
+            return cp.norm1(theta) ** 2, []
         case pen.NonNegativeL1():
             return cp.sum(theta), [theta >= 0]
         case pen.Latent(columns=columns, starts=starts, sizes=sizes):

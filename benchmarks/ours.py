@@ -12,8 +12,9 @@ from jax.experimental.sparse import BCOO
 
 import jaxcons as jc
 from benchmarks import penalties as pen
+from benchmarks.distributions import Gibbs, Posterior, Rates, Spins
 from benchmarks.matrices import Completion, GraphicalLasso, Hinge, Ising, Logistic
-from benchmarks.task import Classes, Counts, Fit, Regression, Task
+from benchmarks.task import Additive, Classes, Counts, Durations, Fit, Regression, Task
 from benchmarks.trials import Denoising, Trials
 from jaxcons import families, losses
 from jaxcons import regularizers as reg
@@ -28,6 +29,19 @@ def _model(task: Task) -> tuple[Callable[..., jc.Loss], tuple]:
     match task:
         case Counts(X, y):
             return partial(losses.GLM, family=families.Poisson()), (X, y)
+        case Durations(X, y):
+            return partial(losses.GLM, family=families.Gamma()), (X, y)
+        case Additive(X, y, inputs=inputs):
+            options = {"q": X.size // inputs.size, "domain": (0, 1), "intercept": False}
+            return partial(losses.Nonparametric, **options), (inputs, y)
+        case Rates(rows):
+            return partial(losses.ExponentialFamily, log_partition=families.Poisson()), (rows,)
+        case Gibbs(rows):
+            return losses.PACBayes, (rows,)
+        case Posterior(rows):
+            return losses.GaussianPosterior, (rows, np.ones(len(rows)))
+        case Spins(rows):
+            return partial(losses.Ising, method="exact"), (rows,)
         case Classes(X, y):
             return partial(losses.GLM, family=families.Multinomial()), (X, y)
         case Regression(X, y, logistic=logistic):
@@ -55,6 +69,18 @@ def loss_of(task: Task) -> jc.Loss:
 
 def regularizer_of(penalty: pen.Penalty) -> jc.Regularizer:
     match penalty:
+        case pen.Norm(ord):
+            return reg.L2() if ord == 2 else reg.Linf()
+        case pen.SquaredL1():
+            return reg.OfNorm(reg.L1(), reg.Polynomial(2))
+        case pen.Box(low, high):
+            return reg.Box(low, high)
+        case pen.HalfRidge():
+            return reg.GaussianKL()
+        case pen.Divergence(size):
+            return reg.KL(np.full(size, 1 / size))
+        case pen.Functions():
+            return reg.Group()
         case pen.L1():
             return reg.L1()
         case pen.Ridge():

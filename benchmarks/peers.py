@@ -12,9 +12,10 @@ import numpy as np
 import scipy.sparse
 
 from benchmarks import penalties as pen
-from benchmarks.generic import cvxpy, iterations, pyproximal
+from benchmarks.distributions import DISTRIBUTION_PEERS
+from benchmarks.generic import bounded_least_squares, cvxpy, iterations, pyproximal
 from benchmarks.matrix_peers import MATRIX_PEERS
-from benchmarks.task import Classes, Counts, Fit, Regression, SparseRegression, Task
+from benchmarks.task import Classes, Counts, Durations, Fit, Regression, SparseRegression, Task
 
 _NO_LIMIT = 100_000
 
@@ -55,12 +56,13 @@ def scikit_learn(task: Regression, solver: str | None = None) -> Fit:
     def newton(tol: float) -> np.ndarray:
         options = {"l1_ratio": ratio, "fit_intercept": False, "tol": tol, "max_iter": 1000}
         options["solver"] = solver or ("newton-cd-gram" if n > np.prod(task.shape) else "newton-cd")
-        if isinstance(task, Counts):
-            return models.PoissonRegressor(alpha=alphas.item(), **options).fit(X, y).coef_[None]
+        if isinstance(task, Counts | Durations):
+            kind = models.PoissonRegressor if isinstance(task, Counts) else models.GammaRegressor
+            return kind(alpha=alphas.item(), **options).fit(X, y).coef_[None]
         model = models.LogisticRegression(alpha=n * alphas.item(), **options)
         return model.fit(X, y if y.ndim == 1 else y.argmax(1)).coef_.T.reshape(1, *task.shape)
 
-    if task.logistic or isinstance(task, Counts | Classes):
+    if task.logistic or isinstance(task, Counts | Durations | Classes):
         return newton
     return lasso if ratio else ridge
 
@@ -82,8 +84,9 @@ def skglm(task: Regression) -> Fit:
         case pen.L1() if task.logistic:
             y, datafit, penalty = 2 * y - 1, datafits.Logistic(), penalties.L1
             method = solvers.ProxNewton
-        case pen.L1() if isinstance(task, Counts):
-            datafit, penalty, method = datafits.Poisson(), penalties.L1, solvers.ProxNewton
+        case pen.L1() if isinstance(task, Counts | Durations):
+            datafit = datafits.Poisson() if isinstance(task, Counts) else datafits.Gamma()
+            penalty, method = penalties.L1, solvers.ProxNewton
         case pen.L1Plus(other=pen.Ridge()):
             datafit, method = datafits.Quadratic(), solvers.AndersonCD
             penalty = partial(penalties.L1_plus_L2, l1_ratio=ratio)
@@ -227,6 +230,8 @@ def spams(task: Regression, **method: object) -> Fit:
             return lambda tol: spams.lasso(Y, X, numThreads=1, **options).toarray().T
         case pen.Rows(ord):
             options["regul"] = "l1l2" if ord == 2 else "l1linf"
+        case pen.Norm():
+            options["regul"] = "linf"
         case pen.Trace():
             options["regul"] = "trace-norm"
         case pen.L1Plus(weight, pen.Chain()):
@@ -266,6 +271,10 @@ _PEERS: dict[str, Callable[[Regression], Fit]] = {
     "SPAMS-ista": partial(spams, ista=True, linesearch_mode=1),
     "SPAMS-barzilai-borwein": partial(spams, ista=True, linesearch_mode=2),
     "pyproximal": pyproximal,
+    **{
+        f"SciPy-{name}": partial(bounded_least_squares, method=name)
+        for name in ("L-BFGS-B", "nnls")
+    },
     "cvxpy-clarabel": partial(cvxpy, solver="CLARABEL"),
     "cvxpy-scs": partial(cvxpy, solver="SCS"),
 }
@@ -273,7 +282,8 @@ _PEERS: dict[str, Callable[[Regression], Fit]] = {
 
 def peers_for(task: Task) -> dict[str, Callable[..., Fit]]:
     """The likely winners come first, since their times limit the others'."""
-    return MATRIX_PEERS.get(type(task)) or {name: _PEERS[name] for name in _names(task)}
+    own = (MATRIX_PEERS | DISTRIBUTION_PEERS).get(type(task))
+    return own or {name: _PEERS[name] for name in _names(task)}
 
 
 def _names(task: Regression) -> list[str]:
@@ -284,6 +294,12 @@ def _names(task: Regression) -> list[str]:
             return ["skglm", "celer", *adelies, "scikit-learn"]
         case pen.L1() if isinstance(task, Counts):
             return ["skglm", *adelies, "scikit-learn"]
+        case pen.L1() if isinstance(task, Durations):
+            return ["skglm", "scikit-learn"]
+        case pen.Box(low, high):
+            return ["pyproximal", "SciPy-L-BFGS-B", *["SciPy-nnls"] * ((low, high) == (0, np.inf))]
+        case pen.Norm(np.inf):
+            return ["pyproximal", *spamses]
         case pen.L1() if isinstance(task, Classes):
             return ["scikit-learn", "scikit-learn-saga"]
         case pen.Rows() if isinstance(task, Classes):

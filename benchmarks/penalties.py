@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import rel_entr
 
 _MAX_REWEIGHTINGS = 20_000
 
@@ -28,6 +29,53 @@ class L1(Penalty):
 class Ridge(Penalty):
     def value(self, theta: np.ndarray) -> float:
         return np.sum(theta**2)
+
+
+class HalfRidge(Penalty):
+    def value(self, theta: np.ndarray) -> float:
+        return np.sum(theta**2) / 2
+
+
+@dataclass
+class Norm(Penalty):
+    """The 2-norm or the inf-norm of a vector."""
+
+    ord: float
+
+    def value(self, theta: np.ndarray) -> float:
+        return np.linalg.norm(theta, self.ord)
+
+    def dual(self, v: np.ndarray) -> float:
+        return np.linalg.norm(v, 1 if self.ord == np.inf else 2)
+
+
+class SquaredL1(Penalty):
+    def value(self, theta: np.ndarray) -> float:
+        return L1().value(theta) ** 2
+
+
+@dataclass
+class Box(Penalty):
+    low: float
+    high: float
+
+    def value(self, theta: np.ndarray) -> float:
+        return 0.0 if self.low <= theta.min() and theta.max() <= self.high else np.inf
+
+
+@dataclass
+class Divergence(Penalty):
+    """From the uniform distribution on so many points."""
+
+    size: int
+
+    def value(self, theta: np.ndarray) -> float:
+        return rel_entr(as_distribution(theta), 1 / self.size).sum()
+
+
+def as_distribution(theta: np.ndarray) -> np.ndarray:
+    """A conic solver's answer is only nearly one."""
+    return theta.clip(0) / theta.clip(0).sum()
 
 
 class OffDiagonalL1(L1):
@@ -83,6 +131,10 @@ class Group(Grouped):
 
     def dual(self, v: np.ndarray) -> float:
         return self.norms(v).max()
+
+
+class Functions(Group):
+    """Each group holds the coefficients of one input's basis functions."""
 
 
 @dataclass

@@ -13,8 +13,9 @@ from scipy.special import ndtri
 from scipy.stats import rankdata
 
 from benchmarks import penalties as pen
+from benchmarks.distributions import Gibbs, Posterior, Rates, Spins
 from benchmarks.matrices import Completion, GraphicalLasso, Hinge, Ising, Logistic
-from benchmarks.task import Classes, Counts, Regression, SparseRegression, Task
+from benchmarks.task import Additive, Classes, Counts, Durations, Regression, SparseRegression, Task
 
 Row = tuple[str, Callable[[], Task]]
 Truth = Callable[[Generator, int], np.ndarray]
@@ -27,7 +28,7 @@ def rows(seed: int, folder: Path | None) -> Iterator[Row]:
 
     def row(name: str, n: int, p: int, divisor: int, *model: object, **options: object) -> Row:
         make = partial(synthetic, seed, n, p, [1 / divisor], *model, **options)
-        return f"{name} {n} x {p}, λmax/{divisor}", make
+        return f"{name} {n} x {p}" + f", λmax/{divisor}" * (divisor > 1), make
 
     l1, tens = pen.L1(), partial(sparse, size=10)
     for n, p in [(100, 5000), (1000, 10_000)]:
@@ -44,10 +45,17 @@ def rows(seed: int, folder: Path | None) -> Iterator[Row]:
     yield row("logistic", 20_000, 300, 100, l1, sparse, logistic=True)
     yield row("logistic ridge", 5000, 500, 20, pen.Ridge(), sparse, logistic=True)
     yield row("Poisson", 1000, 5000, 20, l1, sparse, kind=Counts)
+    yield row("gamma", 1000, 5000, 20, l1, sparse, kind=Durations)
     yield row("multinomial l1", 1000, 1000, 10, l1, shared_rows, kind=Classes)
     yield row("multinomial l1,2", 1000, 1000, 10, pen.Rows(2), shared_rows, kind=Classes)
     yield row("group", 1000, 5000, 20, pen.Group(windows(5000)), tens)
     yield row("non-negative lasso", 1000, 5000, 50, pen.NonNegativeL1(), non_negative)
+    yield row("non-negative least squares", 2000, 500, 1, pen.Box(0, np.inf), dense)
+    yield row("box", 2000, 500, 1, pen.Box(-1, 1), dense)
+    yield row("2-norm", 500, 2000, 20, pen.Norm(2), sparse)
+    yield row("inf-norm", 2000, 500, 20, pen.Norm(np.inf), dense)
+    yield row("squared l1", 500, 2000, 1000, pen.SquaredL1(), sparse)
+    yield "additive 500 x 300 x 8, λmax/10", partial(additive, seed, 500, 300, 8, 1 / 10)
     yield row("sparse group", 1000, 5000, 50, pen.L1Plus(2, pen.Group(windows(5000))), thinned)
     yield row(
         "overlapping inf-norms", 500, 2000, 4, pen.Overlapping(windows(2000, 5), np.inf), tens
@@ -61,6 +69,10 @@ def rows(seed: int, folder: Path | None) -> Iterator[Row]:
     yield row("multitask dirty", 500, 1000, 10, pen.Dirty(8), rows_and_entries)
     yield row("multitask trace", 1000, 500, 20, pen.Trace(), low_rank)
     yield row("multitask l1 + trace", 1000, 500, 20, pen.L1Plus(5, pen.Trace()), sparse_low_rank)
+    yield "Poisson rates 200 x 5000, λ = 0.1", partial(rates, seed, 200, 5000, 0.1)
+    yield "exact Ising 2000 x 12, λ = 0.02", partial(spins, seed, 2000, 12, 0.02)
+    yield "PAC-Bayes 200 x 5000, λ = 0.02", partial(risks, seed, 200, 5000, 0.02)
+    yield "Gaussian posterior 2000 x 500, λ = 0.001", partial(labelled, seed, 2000, 500, 0.001)
     yield "denoise chain 20000, λmax/500", partial(blocks, seed, (20_000,), 200, 1 / 500)
     yield "denoise grid 128 x 128, λmax/10", partial(blocks, seed, (128, 128), 16, 1 / 10)
     yield "sparse lasso 20000 x 1000000, λmax/10", partial(wide, seed, 20_000, 10**6, 10**7, 200)
@@ -140,9 +152,41 @@ def synthetic(
         y = y > 0
     elif kind is Counts:
         y = rng.poisson(np.exp(y / y.std()))
+    elif kind is Durations:
+        y = rng.gamma(4, np.exp(y / y.std()) / 4)
     elif kind is Classes:
         y = y == y.max(axis=1, keepdims=True)
     return kind(X, y.astype(float), penalty, np.asarray(fractions), logistic)
+
+
+def additive(seed: int, n: int, p: int, q: int, fraction: float) -> Additive:
+    """Uniform inputs, of which one in 50 acts through q cosines."""
+    rng = np.random.default_rng(seed)
+    inputs = rng.random((n, p))
+    X = np.sqrt(2) * np.cos(np.pi * inputs[..., None] * np.arange(1, q + 1)).reshape(n, -1)
+    y, groups = _add_noise(rng, X @ sparse(rng, p * q, q)), np.arange(p * q).reshape(p, q)
+    return Additive(X, y, pen.Functions(list(groups)), np.array([fraction]), inputs=inputs)
+
+
+def rates(seed: int, n: int, p: int, lam: float) -> Rates:
+    rng = np.random.default_rng(seed)
+    return Rates(rng.poisson(np.exp(sparse(rng, p)), (n, p)).astype(float), lam)
+
+
+def spins(seed: int, n: int, d: int, lam: float) -> Spins:
+    """The signs of correlated columns."""
+    return Spins(np.sign(synthetic(seed, n, d, [1], pen.L1(), dense).X), lam)
+
+
+def risks(seed: int, n: int, p: int, lam: float) -> Gibbs:
+    """Each predictor errs at a rate of its own."""
+    rng = np.random.default_rng(seed)
+    return Gibbs((rng.random((n, p)) < rng.uniform(0.1, 0.5, p)).astype(float), lam)
+
+
+def labelled(seed: int, n: int, p: int, lam: float) -> Posterior:
+    task = synthetic(seed, n, p, [1], pen.L1(), dense)
+    return Posterior(task.X * np.sign(task.y)[:, None], lam)
 
 
 def real(
@@ -213,6 +257,10 @@ def _support(rng: Generator, p: int, size: int = 1) -> np.ndarray:
 
 def sparse(rng: Generator, p: int, size: int = 1) -> np.ndarray:
     return _support(rng, p, size) * rng.standard_normal(p)
+
+
+def dense(rng: Generator, p: int) -> np.ndarray:
+    return rng.standard_normal(p)
 
 
 def non_negative(rng: Generator, p: int) -> np.ndarray:

@@ -125,6 +125,27 @@ class Counts(Regression):
         return entr(mean) + mean - entr(self.y) - self.y
 
 
+class Durations(Regression):
+    """Gamma regression with the log link. Its `_mean` is y plus the cost's slope."""
+
+    def _cost(self, eta: np.ndarray) -> np.ndarray:
+        return self.y * np.exp(-eta) + eta - np.log(self.y) - 1
+
+    def _mean(self, eta: np.ndarray) -> np.ndarray:
+        return self.y + 1 - self.y * np.exp(-eta)
+
+    def _dual_terms(self, mean: np.ndarray) -> np.ndarray:
+        slope = mean - self.y
+        return entr(1 - slope) - slope * (1 + np.log(self.y))
+
+
+@dataclass
+class Additive(Regression):
+    """X holds some cosines of each of the `inputs`, which lie in [0, 1]."""
+
+    inputs: np.ndarray | None = None
+
+
 class Classes(Regression):
     """Multinomial regression. Each row of y is one-hot."""
 

@@ -6,7 +6,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 
-from benchmarks import generic, matrices, matrix_peers, peers
+from benchmarks import distributions, generic, matrices, matrix_peers, peers, rows
 from benchmarks import penalties as pen
 from benchmarks.ours import on_device
 from benchmarks.race import race
@@ -21,13 +21,16 @@ from benchmarks.rows import (
     wide,
     windows,
 )
-from benchmarks.task import Classes, Counts, Regression
+from benchmarks.task import Classes, Counts, Durations, Regression
 
 VECTOR, MATRIX = (20,), (5, 4)
 PENALTIES = {
     "l1": (pen.L1(), VECTOR),
     "elastic net": (pen.L1Plus(0.5, pen.Ridge()), VECTOR),
     "non-negative": (pen.NonNegativeL1(), VECTOR),
+    "2-norm": (pen.Norm(2), VECTOR),
+    "inf-norm": (pen.Norm(np.inf), VECTOR),
+    "squared l1": (pen.SquaredL1(), VECTOR),
     "group": (pen.Group([range(3), range(3, 4), range(4, 20)]), VECTOR),
     "overlapping 2": (pen.Overlapping(windows(20, 5), 2), VECTOR),
     "overlapping inf": (pen.Overlapping(windows(20, 5), np.inf), VECTOR),
@@ -81,13 +84,34 @@ def test_the_lower_bound_meets_the_optimum_of_cvxpy(name, denoise):
     assert task.lower_bound(best / 2 + 1) < task.objective(best)
 
 
-@pytest.mark.parametrize("model", [{}, {"logistic": True}, {"kind": Counts}, {"kind": Classes}])
+@pytest.mark.parametrize(
+    "model", [{}, {"logistic": True}, *({"kind": kind} for kind in (Counts, Durations, Classes))]
+)
 def test_the_lower_bound_meets_the_optimum_from_below(model):
     truth = low_rank if Classes in model.values() else sparse
     task = synthetic(0, 40, 100, [0.2], pen.L1(), truth, **model)
     best = on_device(task)(1e-10)
     assert 0 <= task.suboptimality(best, task.lower_bound(best)) < 1e-6
     assert task.lower_bound(best / 2) < task.objective(best)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "task",
+    [rows.rates(0, 30, 100, 0.1), rows.spins(0, 200, 5, 0.03), rows.additive(0, 40, 60, 3, 0.2)],
+)
+def test_the_judge_of_another_loss_meets_the_optimum_from_below(task):
+    best = on_device(task)(1e-11)
+    assert -1e-12 <= task.suboptimality(best, task.lower_bound(best)) < 1e-8
+    assert task.lower_bound(best / 2) < task.objective(best) < task.objective(best / 2)
+
+
+@pytest.mark.slow
+def test_a_task_with_no_dual_has_the_same_optimum_for_its_peer():
+    gibbs, posterior = rows.risks(0, 30, 20, 0.1), rows.labelled(0, 50, 5, 0.01)
+    peers = distributions.cvxpy(gibbs, "CLARABEL"), distributions.quasi_newton(posterior)
+    for task, peer in zip((gibbs, posterior), peers, strict=True):
+        assert abs(task.suboptimality(peer(1e-9), task.objective(on_device(task)(1e-11)))) < 1e-8
 
 
 def test_a_negative_coefficient_is_infeasible():

@@ -13,7 +13,7 @@ from jaxcons.losses.base import Point
 from jaxcons.solvers.admm import admm_step
 from jaxcons.solvers.gap import careful_gap, quick_gap
 from jaxcons.solvers.line_search import line_search
-from jaxcons.solvers.newton import newton_step, suits_newton
+from jaxcons.solvers.newton import is_wide, newton_step, suits_newton
 from jaxcons.solvers.problem import Problem, is_smooth_on_face
 from jaxcons.solvers.solution import Status
 
@@ -70,6 +70,10 @@ def minimize(step: Step, problem: Problem, start: Point, memory: Any, request: R
     correct = newton_step if is_smooth_on_face(problem.regularizer) else admm_step
     eps, unknown = machine_eps(start.value), jnp.full_like(start.value, jnp.inf)
     no, zero = jnp.array(False), jnp.zeros((), jnp.int32)
+    aim = tol
+    if problem.regularizer.constrained and not is_wide(problem):
+        # The careful gap is dear, and fails until the right bounds are active.
+        aim = jnp.where(has_free, jnp.minimum(tol, eps**0.5), tol)
 
     def run_round(state: Progress) -> Progress:
         # Under vmap a finished lane still runs this; `live` keeps it from causing any work.
@@ -78,7 +82,7 @@ def minimize(step: Step, problem: Problem, start: Point, memory: Any, request: R
         # 1. Measure. The gap is computed only if the loop might stop.
         residual = problem.residual(point, lam, memory)
         idle = jnp.where(residual + eps < 0.9 * state.best_residual, 0, state.idle_rounds)
-        settled, exhausted = residual <= tol / 10, state.steps >= max_steps
+        settled, exhausted = residual <= aim / 10, state.steps >= max_steps
         # Without progress, rounds alternate between a first-order step and a Newton step.
         first_order_turn, newton_turn = idle % 2 == 1, (idle > 0) & (idle % 2 == 0)
         may_stop = settled | exhausted | newton_turn
@@ -87,7 +91,7 @@ def minimize(step: Step, problem: Problem, start: Point, memory: Any, request: R
         def error(gap: Array) -> Array:
             return gap / problem.null_deviance if certifiable else residual
 
-        shortfall = jnp.where(settled, error(gap), 10 * residual) / tol
+        shortfall = jnp.where(settled, error(gap) / tol, 10 * residual / aim)
         reduction = jnp.fmin(jnp.fmax(0.3 / shortfall, _DEEPEST_REDUCTION), 0.3)
         budget = max_steps - state.steps
 
@@ -100,10 +104,10 @@ def minimize(step: Step, problem: Problem, start: Point, memory: Any, request: R
             accuracy = jnp.where(to_certify | state.needs_newton, 4 * eps, reduction)
             accuracy, moves = jnp.where(use_newton, accuracy, 1), live & (to_move | newton_turn)
             effort = Effort(reduction, jnp.where(moves, budget, 0))
-            proposal, direction, aim = correct(problem, point, lam, memory, accuracy, effort)
+            proposal, direction, pull = correct(problem, point, lam, memory, accuracy, effort)
 
             def examine() -> tuple[Array, Array]:
-                sharper = jnp.fmin(gap, careful_gap(problem, point, lam, memory, direction, aim))
+                sharper = jnp.fmin(gap, careful_gap(problem, point, lam, memory, direction, pull))
                 return sharper, jnp.asarray(_falls_forever(problem, point, lam, direction))
 
             return proposal, *when(use_newton & may_stop, examine, (gap, no))

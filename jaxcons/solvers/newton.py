@@ -14,6 +14,7 @@ from jax import Array, lax
 from jaxcons.accelerated import Effort, Proposal
 from jaxcons.arrays import inner, machine_eps, ratio, varying_like
 from jaxcons.conjugate_gradient import conjugate_gradient
+from jaxcons.control import when
 from jaxcons.hessians import Hessian
 from jaxcons.losses.base import Point
 from jaxcons.regularizers import Separable
@@ -30,11 +31,15 @@ class Correction(NamedTuple):
     subgradient: Array  #: Of `λR`; the loss's gradient nearly cancels it at the direction's end.
 
 
+def is_wide(problem: Problem) -> bool:
+    """Whether θ has more rows than the data can determine."""
+    return len(jnp.atleast_1d(problem.null.params)) > problem.null_hessian.max_rank()
+
+
 def suits_newton(problem: Problem) -> Array:
     """Whether to take Newton steps from the start: for ridge with more columns than rows."""
     regularizer, params = problem.regularizer, problem.null.params
-    wide = len(jnp.atleast_1d(params)) > problem.null_hessian.max_rank()
-    if isinstance(regularizer, Separable) and wide and not regularizer.constrained:
+    if isinstance(regularizer, Separable) and is_wide(problem) and not regularizer.constrained:
         return ~regularizer.kinked(params).any()
     return jnp.array(False)
 
@@ -84,8 +89,13 @@ def newton_direction(
     """The d with `H d + bend(d) = −(∇L_n + slope)` where the preconditioner is not 0; its cost."""
     # Solving past the gradient's own rounding would send θ far along the null space of H.
     gradient, rounding = point.gradient, machine_eps(slope) * jnp.abs(point.gradient)
-    if problem.duality is not None:
-        _, gradient, rounding, _ = problem.duality.careful_dual_point(point, None)
+    if (duality := problem.duality) is not None:
+        # A rough solve stops far above the rounding, and can spare the careful passes over X.
+        gradient, rounding = when(
+            reduction < machine_eps(slope) ** 0.5,
+            lambda: duality.careful_dual_point(point, None)[1:3],
+            (gradient, duality.quick_dual_point(point).rounding),
+        )
     hessian = problem.loss.hessian(point)
     return conjugate_gradient(
         lambda d: hessian @ d + bend(d),
