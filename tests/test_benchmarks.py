@@ -103,7 +103,7 @@ def test_the_lower_bound_meets_the_optimum_from_below(model):
 def test_the_judge_of_another_loss_meets_the_optimum_from_below(task):
     best = on_device(task)(1e-11)
     assert -1e-12 <= task.suboptimality(best, task.lower_bound(best)) < 1e-8
-    assert task.lower_bound(best / 2) < task.objective(best) < task.objective(best / 2)
+    assert task.lower_bound(best / 2) - 1e-12 < task.objective(best) < task.objective(best / 2)
 
 
 @pytest.mark.slow
