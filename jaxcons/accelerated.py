@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxcons.arrays import inner, machine_eps, ratio, varying_like
-from jaxcons.control import select
+from jaxcons.control import select, while_any
 
 # Curvature along the path is often far below its maximum, so accepted steps lengthen.
 _GROWTH = 1.05
@@ -83,8 +83,11 @@ def accelerate(
     unit_step = ratio(jnp.ones_like(metric), metric)
     resolution = machine_eps(params) ** 2 * inner(metric * params, params) + noise
 
+    def going(state: _State) -> Array:
+        return ~state.reached & (state.steps < effort.max_steps)
+
     def advance(state: _State) -> _State:
-        current, previous = state.current, state.previous
+        current, previous, live = state.current, state.previous, going(state)
         ahead = 2 * current.params - previous.params
         slope = 2 * current.gradient - previous.gradient if affine else gradient_at(ahead)
         step = state.rate * unit_step
@@ -94,7 +97,7 @@ def accelerate(
         move = landed - ahead
         length, bend = inner(metric * move, move), inner(trial.gradient - slope, move)
         finite = jnp.isfinite(bend)
-        accepted = finite & (state.rate * bend <= length)
+        accepted = live & finite & (state.rate * bend <= length)
         uphill = inner(metric * move, landed - current.params) < 0
         shorter = jnp.where(finite, jnp.clip(length / (bend * state.rate), 0.1, 0.7), 0.1)
 
@@ -110,11 +113,11 @@ def accelerate(
         return _State(
             current=updated,
             previous=select(restart, updated, select(accepted, current, previous)),
-            rate=state.rate * jnp.where(accepted, _GROWTH if checked else 1, shorter),
+            rate=state.rate * jnp.select([accepted, live], [_GROWTH if checked else 1, shorter], 1),
             target=target,
-            reached=accepted & (residual <= jnp.maximum(enough, resolution)),
-            steps=state.steps + 1,
-            memory=select(finite, memory, state.memory),
+            reached=state.reached | (accepted & (residual <= jnp.maximum(enough, resolution))),
+            steps=state.steps + live,
+            memory=select(live & finite, memory, state.memory),
             stride=jnp.where(accepted, inner(move, move), state.stride),
         )
 
@@ -122,9 +125,5 @@ def accelerate(
     first = _State(
         start, start, one, -one, jnp.array(False), jnp.zeros((), jnp.int32), memory, one * jnp.inf
     )
-    end = lax.while_loop(
-        lambda state: ~state.reached & (state.steps < effort.max_steps),
-        advance,
-        varying_like(first, params + gradient),
-    )
+    end = while_any(going, advance, varying_like(first, params + gradient))
     return Proposal(end.current.params, end.steps, ~end.reached, end.memory)

@@ -33,6 +33,16 @@ def when[State](needed: Array, compute: Callable[[], State], otherwise: State) -
     )
 
 
+def while_any[State](
+    going: Callable[[State], Array], advance: Callable[[State], State], state: State
+) -> State:
+    """`lax.while_loop`, for an `advance` that itself leaves a lane alone once it has stopped.
+
+    Under `vmap` that spares a pass over the whole state in each step.
+    """
+    return lax.while_loop(lambda state: across_lanes(going(state)), advance, state)
+
+
 def switch_together(index: Array, branches: Sequence[Callable[..., Any]], *operands: Any) -> Any:
     """`lax.switch`, where under `vmap` all lanes take the highest index."""
     return lax.switch(across_lanes(index), branches, *operands)

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxcons.arrays import inner, machine_eps, ratio, varying_like
-from jaxcons.control import select
+from jaxcons.control import select, while_any
 from jaxcons.losses.base import Point
 from jaxcons.solvers.problem import Problem, is_smooth_on_face
 
@@ -36,12 +36,14 @@ def line_search(
     def attempt(state: _State) -> _State:
         trial = problem.loss.evaluate(problem.regularizer.feasible(state.params))
         change = problem.objective(trial, lam) - before
-        accepted = (change <= state.change) & jnp.isfinite(trial.gradient).all()
+        accepted = state.searching & (change <= state.change) & jnp.isfinite(trial.gradient).all()
 
         # An overflow or a huge rise calls for a much shorter step than a near miss does.
         fraction = jnp.where(change < 10 * problem.null_deviance, 0.5, 0.1)
         shorter = point.params + fraction * (state.params - point.params)
-        retreat = ~accepted & (state.change >= rounding) & (state.tries < _MAX_TRIES)
+        retreat = (
+            state.searching & ~accepted & (state.change >= rounding) & (state.tries < _MAX_TRIES)
+        )
 
         # Where curvature fades, as in a logistic tail, a Newton step falls short. The share of
         # the first slope that remains says by how much; a secant would go only half far enough.
@@ -57,5 +59,5 @@ def line_search(
         return _State(*best, jnp.where(extend, longer, shorter), state.tries + 1, extend | retreat)
 
     start = varying_like(_State(point, rounding, proposed, jnp.array(0), active), before)
-    end = lax.while_loop(lambda state: state.searching, attempt, start)
+    end = while_any(lambda state: state.searching, attempt, start)
     return end.best, end.change < -rounding

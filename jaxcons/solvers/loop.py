@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxcons.accelerated import Effort, Proposal
 from jaxcons.arrays import machine_eps, varying_like
-from jaxcons.control import when
+from jaxcons.control import when, while_any
 from jaxcons.losses.base import Point
 from jaxcons.solvers.admm import admm_step
 from jaxcons.solvers.gap import careful_gap, quick_gap
@@ -140,9 +140,9 @@ def minimize(step: Step, problem: Problem, start: Point, memory: Any, request: R
         return Progress(
             point=moved,
             memory=proposal.memory,
-            gap=gap,
-            residual=residual,
-            status=status,
+            gap=jnp.where(live, gap, state.gap),
+            residual=jnp.where(live, residual, state.residual),
+            status=jnp.where(live, status, state.status),
             steps=state.steps + jnp.where(running, jnp.clip(proposal.steps, 1, budget), 0),
             best_residual=jnp.minimum(residual, state.best_residual),
             idle_rounds=jnp.where(improved, 0, idle + 1),
@@ -151,7 +151,7 @@ def minimize(step: Step, problem: Problem, start: Point, memory: Any, request: R
         )
 
     first = varying_like(unstarted(start, memory, valid), valid)
-    return lax.while_loop(lambda state: state.status == _RUNNING, run_round, first)
+    return while_any(lambda state: state.status == _RUNNING, run_round, first)
 
 
 def unstarted(start: Point, memory: Any, valid: Array) -> Progress:
