@@ -62,13 +62,8 @@ class Linearized:
         rough: Linear | None = None,
         slack: Array | float = 1.0,
     ) -> None:
-        self.saddle, self.at, self.hessian, self.rough, self.slack = (
-            saddle,
-            at,
-            hessian,
-            rough,
-            slack,
-        )
+        self.saddle, self.at = saddle, at
+        self.hessian, self.rough, self.slack = hessian, rough, slack
         self.signs = [-1 if block.dual else 1 for block in saddle.blocks]
         self.units = [block.step ** (-0.5 if block.dual else 0.5) for block in saddle.blocks]
 
@@ -85,9 +80,8 @@ class Linearized:
         def a(flat: Array, exact: Array | bool = True) -> Array:
             z = unflatten(flat)
             w = d(z)
-            parts = zip(
-                self.signs, z, w, self._scaled(self._s(self._scaled(w), exact)), strict=True
-            )
+            curved = self._scaled(self._s(self._scaled(w), exact))
+            parts = zip(self.signs, z, w, curved, strict=True)
             return ravel_pytree(d([sign * (x - y) + bent for sign, x, y, bent in parts]))[0]
 
         target, unflatten = ravel_pytree(d(self._scaled(pull)))

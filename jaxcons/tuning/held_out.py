@@ -81,7 +81,7 @@ class HeldOutLoss(Node):
 
     def cold(self) -> FoldFits:
         """A start for the first evaluation."""
-        return _unfitted(lax.stop_gradient(self.folds))
+        return _unfitted(self.folds)
 
     def warm(self, params: Any, start: FoldFits, for_slope: Any = True) -> tuple[Array, FoldFits]:
         """The criterion and its fits, starting from those of other hyperparameters."""
@@ -106,10 +106,8 @@ class HeldOutLoss(Node):
         return found
 
     def _settings(self, lam: Any, for_slope: Any) -> Settings:
-        settings, support_tol = (
-            as_settings(**self.options),
-            _SUPPORT_TOL[self.folds.shares.dtype.name],
-        )
+        settings = as_settings(**self.options)
+        support_tol = _SUPPORT_TOL[self.folds.shares.dtype.name]
         if self.top is not None:
             # Halving λ leaves a residual in proportion to λ, of which a fit need remove only most.
             rough = _ROUGH_TOL * jnp.minimum(lax.stop_gradient(lam).min() / self.top, 1)
@@ -126,7 +124,8 @@ _warm = jax.jit(HeldOutLoss.warm)
 def _unfitted(folds: Folds) -> FoldFits:
     # With no design to pass over, a restart would save little and hold several copies of θ.
     restart = Restart.of if folds.loss.has_columns else lambda loss: None
-    return folds.map(lambda loss, _: FoldFits(loss.start(), jnp.int32(0), restart(loss)))
+    fixed = lax.stop_gradient(folds)
+    return fixed.map(lambda loss, _: FoldFits(loss.start(), jnp.int32(0), restart(loss)))
 
 
 def fold_options(solve_options: dict[str, Any]) -> dict[str, Any]:
