@@ -95,7 +95,7 @@ def alpha_row(task: Regression, python: Path) -> list[str]:
     first, tuned = timeit.timeit(run, number=1), run()
     seconds = best_time(run)
     grid = jc.cross_validate(loss_of(task), regularizer, task.lams, job.splits, tol=1e-7)
-    job.reference, fastest = grid.mean, ("none", {"seconds": np.inf, "accurate": False})
+    job.reference, fastest = grid.mean, ("", {"seconds": np.inf, "accurate": False})
     for name in cv_peers(task):
         answer = in_peers(python, job, name, 2 * fastest[1]["seconds"])
         if answer["accurate"] and answer["seconds"] < fastest[1]["seconds"]:
@@ -105,7 +105,7 @@ def alpha_row(task: Regression, python: Path) -> list[str]:
         str(len(tuned.history)),
         f"{1e3 * seconds:.0f}",
         f"{1e3 * first:.0f}",
-        f"{fastest[0]} {_shown(fastest[1])}",
+        f"{fastest[0]} {_shown(fastest[1])}".strip(),
         _ratio(fastest[1], seconds),
     ]
 
@@ -191,13 +191,13 @@ def tables(
 
 
 def _shown(answer: dict[str, Any]) -> str:
-    if np.isnan(answer["seconds"]):
+    if not np.isfinite(answer["seconds"]):
         return f"none in {_PATIENCE} s"
     return f"{'' if answer['accurate'] else '>'}{1e3 * answer['seconds']:.4g}"
 
 
 def _ratio(answer: dict[str, Any], seconds: float) -> str:
-    if np.isnan(answer["seconds"]):
+    if not np.isfinite(answer["seconds"]):
         return ""
     return f"{'' if answer['accurate'] else '>'}{answer['seconds'] / seconds:.1f}x"
 
