@@ -1,7 +1,6 @@
 """The general-purpose peers, for penalties that no dedicated package fits."""
 
 from collections.abc import Callable
-from dataclasses import astuple
 from functools import partial, reduce
 from typing import Any
 
@@ -139,25 +138,26 @@ def _squared_l1_prox(v: np.ndarray, step: float) -> np.ndarray:
     return v - v.clip(-level, level)
 
 
-def bounded_least_squares(task: Regression, method: str) -> Fit:
-    """SciPy's solvers for a box."""
-    X, y, (low, high) = task.X, task.y, astuple(task.penalty)
+def bounded_quasi_newton(task: Regression) -> Fit:
+    """SciPy's L-BFGS-B, on the Gram matrix."""
+    X, y, bounds = task.X, task.y, Bounds(task.penalty.low, task.penalty.high)
+    solve = partial(minimize, x0=np.zeros(task.shape), method="L-BFGS-B", jac=True, bounds=bounds)
 
-    def quasi_newton(tol: float) -> np.ndarray:
+    def fit(tol: float) -> np.ndarray:
         gram, products = X.T @ X / len(y), y @ X / len(y)
 
         def loss(theta: np.ndarray) -> tuple[float, np.ndarray]:
             slope = gram @ theta - products
             return theta @ (slope - products) / 2, slope
 
-        options = {
-            "method": method,
-            "bounds": Bounds(low, high),
-            "options": {"gtol": tol, "ftol": 0},
-        }
-        return minimize(loss, np.zeros(task.shape), jac=True, **options).x[None]
+        return solve(loss, options={"gtol": tol, "ftol": 0}).x[None]
 
-    return quasi_newton if method == "L-BFGS-B" else lambda tol: nnls(X, y)[0][None]
+    return fit
+
+
+def active_set(task: Regression) -> Fit:
+    """SciPy's non-negative least squares, which is exact."""
+    return lambda tol: nnls(task.X, task.y)[0][None]
 
 
 def _runs(sizes: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

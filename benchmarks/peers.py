@@ -13,7 +13,7 @@ import scipy.sparse
 
 from benchmarks import penalties as pen
 from benchmarks.distributions import DISTRIBUTION_PEERS
-from benchmarks.generic import bounded_least_squares, cvxpy, iterations, pyproximal
+from benchmarks.generic import active_set, bounded_quasi_newton, cvxpy, iterations, pyproximal
 from benchmarks.matrix_peers import MATRIX_PEERS
 from benchmarks.task import Classes, Counts, Durations, Fit, Regression, SparseRegression, Task
 
@@ -271,10 +271,8 @@ _PEERS: dict[str, Callable[[Regression], Fit]] = {
     "SPAMS-ista": partial(spams, ista=True, linesearch_mode=1),
     "SPAMS-barzilai-borwein": partial(spams, ista=True, linesearch_mode=2),
     "pyproximal": pyproximal,
-    **{
-        f"SciPy-{name}": partial(bounded_least_squares, method=name)
-        for name in ("L-BFGS-B", "nnls")
-    },
+    "SciPy-L-BFGS-B": bounded_quasi_newton,
+    "SciPy-nnls": active_set,
     "cvxpy-clarabel": partial(cvxpy, solver="CLARABEL"),
     "cvxpy-scs": partial(cvxpy, solver="SCS"),
 }
