@@ -52,6 +52,7 @@ class Linearized:
     """The matrices B and Q, in the units of x.
 
     `rough` is a quicker `hessian` with the digits of float32, and `slack` is that of `minres`.
+    A is solved for with each row and each column multiplied by its `balance`.
     """
 
     def __init__(
@@ -61,9 +62,10 @@ class Linearized:
         hessian: Linear,
         rough: Linear | None = None,
         slack: Array | float = 1.0,
+        balance: Array | float = 1.0,
     ) -> None:
         self.saddle, self.at = saddle, at
-        self.hessian, self.rough, self.slack = hessian, rough, slack
+        self.hessian, self.rough, self.slack, self.balance = hessian, rough, slack, balance
         self.signs = [-1 if block.dual else 1 for block in saddle.blocks]
         self.units = [block.step ** (-0.5 if block.dual else 0.5) for block in saddle.blocks]
 
@@ -78,15 +80,16 @@ class Linearized:
             return [jacobian(x) for jacobian, x in zip(jacobians, z, strict=True)]
 
         def a(flat: Array, exact: Array | bool = True) -> Array:
-            z = unflatten(flat)
+            z = unflatten(self.balance * flat)
             w = d(z)
             curved = self._scaled(self._s(self._scaled(w), exact))
             parts = zip(self.signs, z, w, curved, strict=True)
-            return ravel_pytree(d([sign * (x - y) + bent for sign, x, y, bent in parts]))[0]
+            image = d([sign * (x - y) + bent for sign, x, y, bent in parts])
+            return self.balance * ravel_pytree(image)[0]
 
         target, unflatten = ravel_pytree(d(self._scaled(pull)))
-        solution, outcome = minres(a, target, self.slack, roughly=self.rough is not None)
-        return self._scaled(d(unflatten(solution))), outcome
+        solution, outcome = minres(a, self.balance * target, self.slack, self.rough is not None)
+        return self._scaled(d(unflatten(self.balance * solution))), outcome
 
     def correction(self, vector: Variables, transposed: bool) -> Variables:
         """`Q B r`, or its transpose."""

@@ -128,7 +128,16 @@ class Fitted(Objective):
             exact = hessian.__matmul__
             if _repays_a_model(hessian, self.ending.point.params, rows):
                 rough = self._with_remainder(hessian.model(may_copy=True).__matmul__, rows)
-        return Linearized(saddle, at, self._with_remainder(exact, rows), rough, self.ending.slack)
+        exact, balance = self._with_remainder(exact, rows), self._balance(rows)
+        return Linearized(saddle, at, exact, rough, self.ending.slack, balance)
+
+    def _balance(self, rows: Array | None) -> Array | float:
+        """`_step` shrinks the system along a strongly curved block. This gives it a unit diagonal."""
+        if not (self.loss.smooth and is_smooth_on_face(self.penalty)):
+            return 1.0
+        shrunk = jnp.sqrt(self.ending.diagonal * self.step)
+        factors = jnp.broadcast_to(ratio(jnp.ones_like(shrunk), shrunk, 1), self.loss.params_shape)
+        return (factors if rows is None else factors[rows]).ravel()
 
     def _with_remainder(self, of_loss: Linear, rows: Array | None) -> Linear:
         """The smooth part's Hessian, given the loss's."""

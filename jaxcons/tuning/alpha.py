@@ -123,10 +123,10 @@ def tune_alpha(
     top, bottom = (float(np.log(lam / (eps or 1))) for lam in lams)
     stride = float(np.clip((top - bottom) / _STRIDES_IN_RANGE, *_STRIDES))
     least = float(np.log(min_alpha)) if min_alpha else -np.inf
-    bottom = max(bottom + float(np.log(_LOWEST)), least)
+    usual, bottom = bottom, max(bottom + float(np.log(_LOWEST)), least)
     top = max(top, bottom)
     with Descent(criterion, np.ones(()), None, progress) as descent:
-        path = _coarse_path(descent, top, bottom, stride)
+        path = _coarse_path(descent, top, (usual, bottom), stride)
         start = descent.evaluate(_vertex(path), descent.best)
         limits, budget = (bottom, path[0].place[0] + 2 * stride), len(descent.points) + steps
         if optimizer is None:
@@ -149,12 +149,12 @@ def _at_alpha(regularizer: Regularizer, eps: Array, alpha: Array) -> tuple[Regul
     return regularizer, alpha * eps
 
 
-def _coarse_path(descent: Descent, top: float, bottom: float, stride: float) -> list[Point]:
+def _coarse_path(descent: Descent, top: float, ends: tuple[float, float], stride: float) -> list[Point]:
     """Points by falling α, which keep the descent out of the flat part and of shallow minima."""
     first = descent.evaluate(np.array([top]), slope=False)
     if np.any(first.state.status == Status.INVALID_INPUT):
         descent.explain_failure(first)
-    _walk_down(descent, first, bottom, stride)
+    _walk_down(descent, first, *ends, stride)
     if descent.best is first:
         _walk_up(descent, first, stride)
     if descent.best.value == np.inf:
@@ -170,7 +170,8 @@ def _walk_up(descent: Descent, last: Point, stride: float) -> None:
             return
 
 
-def _walk_down(descent: Descent, first: Point, bottom: float, stride: float) -> None:
+def _walk_down(descent: Descent, first: Point, usual: float, bottom: float, stride: float) -> None:
+    """Past the `usual` end of the path, it goes on towards the `bottom` only while it gains."""
     last, since_gain = first, 0.0
     while last.place[0] > bottom and since_gain < _PATIENCE and last.value < np.inf:
         before, least = last.value, descent.best.value
@@ -179,6 +180,8 @@ def _walk_down(descent: Descent, first: Point, bottom: float, stride: float) -> 
         # Beyond a level stretch, a better minimum is more likely than beyond a rise.
         since_gain += 0.5 if last.value - before < negligible else 1
         since_gain *= least - last.value <= negligible
+        if since_gain and last.place[0] < usual - stride / 2:
+            return
 
 
 def _vertex(path: list[Point]) -> np.ndarray:
