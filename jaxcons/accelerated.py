@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcons.arrays import inner, machine_eps, ratio, varying_like
-from jaxcons.control import select, while_any
+from jaxcons.control import select, when, while_any
 
 # Curvature along the path is often far below its maximum, so accepted steps lengthen.
 _GROWTH = 1.05
@@ -19,9 +19,9 @@ Prox = Callable[[Array, Array, Any, Array], tuple[Array, Any]]
 
 
 class Curvature(enum.Enum):
-    """What is known of the smooth part. Either fact saves one of a step's two gradients."""
+    """What is known of the smooth part, and so how a step gets by with one gradient."""
 
-    UNKNOWN = enum.auto()
+    UNKNOWN = enum.auto()  #: The gradient is extrapolated, but for the step after a miss.
     CONSTANT = enum.auto()  #: The gradient is affine, so it is extrapolated along with θ.
     BOUNDED = enum.auto()  #: It is at most the metric, so no step needs checking.
 
@@ -34,6 +34,7 @@ class Effort(NamedTuple):
     min_steps: int = 0  #: Steps so cheap that they are taken even after that fall.
     ceiling: Array | float = jnp.inf  #: The squared residual that the fall starts from, at most.
     in_all: Array | float = 1.0  #: The fall that would end the fit, if `reduction` is only a part.
+    last_fall: Array | float = 0.0  #: That of the caller's last round.
 
 
 class Proposal(NamedTuple):
@@ -42,7 +43,7 @@ class Proposal(NamedTuple):
     params: Array
     steps: Array
     needs_newton: Array  #: It ran out of steps, which is a sign of ill-conditioning.
-    memory: Any = None  #: The prox's.
+    memory: Any = None  #: The prox's, or where that has none the step's own.
 
 
 class _Iterate(NamedTuple):
@@ -59,6 +60,7 @@ class _State(NamedTuple):
     steps: Array
     memory: Any
     stride: Array
+    missed: Array  #: Whether the gradient has just changed by more than a step's worth.
 
 
 def accelerate(
@@ -79,7 +81,7 @@ def accelerate(
     it meets more curvature than its length allows, or a value that is not finite.
     A squared step below `noise`, or below the rounding of θ, counts as none.
     """
-    affine, checked = curvature is Curvature.CONSTANT, curvature is not Curvature.BOUNDED
+    checked = curvature is not Curvature.BOUNDED
     unit_step = ratio(jnp.ones_like(metric), metric)
     resolution = machine_eps(params) ** 2 * inner(metric * params, params) + noise
 
@@ -89,7 +91,9 @@ def accelerate(
     def advance(state: _State) -> _State:
         current, previous, live = state.current, state.previous, going(state)
         ahead = 2 * current.params - previous.params
-        slope = 2 * current.gradient - previous.gradient if affine else gradient_at(ahead)
+        slope = 2 * current.gradient - previous.gradient if checked else gradient_at(ahead)
+        if curvature is Curvature.UNKNOWN:
+            slope = when(live & state.missed, lambda: gradient_at(ahead), slope)
         step = state.rate * unit_step
         landed, memory = prox(ahead - step * slope, step, state.memory, state.stride)
         trial = _Iterate(landed, gradient_at(landed) if checked else slope)
@@ -101,7 +105,7 @@ def accelerate(
         uphill = inner(metric * move, landed - current.params) < 0
         shorter = jnp.where(finite, jnp.clip(length / (bend * state.rate), 0.1, 0.7), 0.1)
 
-        residual = length / state.rate**2
+        residual, surprise = length / state.rate**2, inner((trial.gradient - slope) ** 2, unit_step)
         target = jnp.where(
             accepted & (state.target < 0),
             effort.reduction**2 * jnp.minimum(residual, effort.ceiling),
@@ -119,11 +123,11 @@ def accelerate(
             steps=state.steps + live,
             memory=select(live & finite, memory, state.memory),
             stride=jnp.where(accepted, inner(move, move), state.stride),
+            missed=~(accepted & (surprise <= residual)) & (curvature is Curvature.UNKNOWN),
         )
 
     start, one = _Iterate(params, gradient), jnp.ones((), params.dtype)
-    first = _State(
-        start, start, one, -one, jnp.array(False), jnp.zeros((), jnp.int32), memory, one * jnp.inf
-    )
+    no, zero = jnp.array(False), jnp.zeros((), jnp.int32)
+    first = _State(start, start, one, -one, no, zero, memory, one * jnp.inf, no)
     end = while_any(going, advance, varying_like(first, params + gradient))
     return Proposal(end.current.params, end.steps, ~end.reached, end.memory)

@@ -150,11 +150,16 @@ class WeightedGram(Hessian, Node):
             if may_copy and p <= NARROW_BLOCK and n * p <= _ENTRIES_IN_BLOCK:
                 return self._replace(design=DenseDesign(self.design.dense())).model(may_copy=True)
             return self  # Its products wait on indices, so float32 would gain little.
-        # Forming the matrix costs about p/10 products, and then each product costs p/2n of one.
-        if p <= min(n, max(256, n // 4), 1024) and self.weights.size == n:
+        if self.forms_matrix():
             matrix = _single(self._task(self.weights.ravel())).dense()
             return _SinglePrecision(DenseHessian(matrix, self.weights.ndim > 1), self.weights.dtype)
         return self.in_single_precision() if may_copy else self
+
+    def forms_matrix(self) -> bool:
+        """Whether `model` is a matrix. That costs p/10 products, and then each costs p/2n."""
+        n, p = self.design.shape
+        narrow = p <= min(n, max(256, n // 4), 1024)
+        return narrow and self.weights.size == n and not self.design.sparse
 
     def in_single_precision(self) -> Hessian:
         return self if self.design.sparse else _SinglePrecision(_single(self), self.weights.dtype)

@@ -15,6 +15,8 @@ from jaxcons.pytree import Node, static
 
 _SPARSE_SHARE = 0.25
 _MAX_NEWTON_STEPS, _MAX_CG_STEPS = 100, 2000
+# XLA does not vectorize a loop that is fused across a change of shape.
+_unfused = lax.optimization_barrier
 
 
 class Entries(Node):
@@ -38,7 +40,7 @@ class Entries(Node):
     def take(self, matrix: Numeric) -> Numeric:
         """The entries of a matrix."""
         if self.places is None:
-            return matrix.ravel()
+            return matrix.ravel() if isinstance(matrix, np.ndarray) else _unfused(matrix.ravel())
         if isinstance(matrix, np.ndarray) and not is_traced(self):
             return matrix.ravel()[np.asarray(self.places)]
         return jnp.ravel(matrix).at[self.places].get(mode="promise_in_bounds")
@@ -46,7 +48,7 @@ class Entries(Node):
     def put(self, values: Array, elsewhere: Array | float = 0.0) -> Array:
         """The matrix with these entries."""
         if self.places is None:
-            return values.reshape(self.shape)
+            return _unfused(values).reshape(self.shape)
         matrix = jnp.full(self.shape[0] * self.shape[1], elsewhere, values.dtype)
         return matrix.at[self.places].set(values, mode="promise_in_bounds").reshape(self.shape)
 

@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from jaxcons.arrays import machine_eps, matmul, ratio, root, varying_like
 from jaxcons.control import across_lanes, when
+from jaxcons.design import combine_rows
 
 _LEAST_WIDTH, _SIDE_PER_WIDTH = 32, 4
 _HEADROOM, _SPARE = 1.2, 8  # Spare vectors speed the iteration, and catch values that rise.
@@ -58,7 +59,7 @@ def trace_norm(matrix: Array, in_full: Callable[[Array], Array]) -> Array:
 
     def sketch(width: int) -> Array:
         left = jnp.linalg.qr(matmul(matrix, _directions(matrix, width)))[0]
-        core = matmul(left.T, matrix)
+        core = combine_rows(matrix, left).T
         rest = jnp.linalg.norm(matrix - matmul(left, core))
         total = in_full(core) + min(matrix.shape) ** 0.5 * rest
         return jnp.where(rest > 64 * machine_eps(rest) * jnp.linalg.norm(core), jnp.inf, total)
@@ -90,7 +91,7 @@ def _iterate(
         squares, rotation = (x[..., ::-1] for x in jnp.linalg.eigh(matmul(image.T, image)))
         left, right = matmul(image, rotation), matmul(orthonormal, rotation)
         values = root(jnp.sum(left**2, axis=0))
-        basis = matmul(left.T, matrix).T
+        basis = combine_rows(matrix, left)
         errors = ratio(jnp.linalg.norm(basis - squares * right, axis=0), values)
         # The kept vectors must be accurate, and the first that is dropped must be clearly so.
         kept = values > step

@@ -12,6 +12,7 @@ from jaxcons.control import across_lanes
 from jaxcons.regularizers import partial_svd
 from jaxcons.regularizers.base import Norm
 from jaxcons.regularizers.l2 import L2
+from jaxcons.regularizers.top_eigenvalue import top_eigenvalue
 from jaxcons.scales import Blocks
 
 
@@ -42,7 +43,7 @@ class Trace(Norm):
         w = self._matrix(w)
         unit = jax.lax.stop_gradient(jnp.abs(w).max())
         tall = ratio(w if len(w) >= len(w.T) else w.T, unit)
-        return unit * root(jnp.linalg.eigvalsh(matmul(tall.T, tall))[-1])
+        return unit * root(top_eigenvalue(matmul(tall.T, tall)))
 
     def blank_memory(self, params: Array) -> partial_svd.Subspace | None:
         return partial_svd.blank_subspace(params) if partial_svd.widths(params.shape) else None

@@ -132,7 +132,7 @@ class Fitted(Objective):
         return Linearized(saddle, at, exact, rough, self.ending.slack, balance)
 
     def _balance(self, rows: Array | None) -> Array | float:
-        """`_step` shrinks the system along a strongly curved block. This gives it a unit diagonal."""
+        """`_step` shrinks the system along a curved block, and this restores a unit diagonal."""
         if not (self.loss.smooth and is_smooth_on_face(self.penalty)):
             return 1.0
         shrunk = jnp.sqrt(self.ending.diagonal * self.step)

@@ -90,7 +90,7 @@ def _examine(loss: Loss, regularizer: Regularizer, solution: Solution) -> Differ
     posed, penalty, init, total = pose(loss, regularizer, solution.params)
     budget = jnp.where(solution.converged, DEFAULT_MAX_STEPS, 0)
     given = posed, penalty, solution.lam, Settings(budget, init=init)
-    resumed, ending = solve_each("auto", *given, for_derivative=True, local=True)
+    resumed, ending, _ = solve_each("auto", *given, for_derivative=True, local=True)
     objective, at = Fitted.locate(posed, penalty, solution.lam, ending)
     saddle = objective.saddle()
 

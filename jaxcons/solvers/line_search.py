@@ -15,17 +15,17 @@ _MAX_TRIES = 60
 
 class _State(NamedTuple):
     best: Point
-    change: Array  #: In the objective at `best`; positive until a trial is accepted.
+    objective: Array  #: At `best`.
+    change: Array  #: In that objective; positive until a trial is accepted.
     params: Array  #: What to try next.
     tries: Array
     searching: Array
 
 
 def line_search(
-    problem: Problem, point: Point, proposed: Array, lam: Array, active: Array
-) -> tuple[Point, Array]:
-    """Move without raising the objective, and say whether it fell by more than rounding."""
-    before = problem.objective(point, lam)
+    problem: Problem, point: Point, before: Array, proposed: Array, lam: Array, active: Array
+) -> tuple[Point, Array, Array]:
+    """A point whose objective is not above `before`; that objective; and whether it truly fell."""
     rounding = point.rounding + 4 * machine_eps(before) * jnp.abs(before)
     if not is_smooth_on_face(problem.regularizer):
         # Ties and zero singular values are themselves rounded, and each adds to the penalty.
@@ -35,7 +35,8 @@ def line_search(
 
     def attempt(state: _State) -> _State:
         trial = problem.loss.evaluate(problem.regularizer.feasible(state.params))
-        change = problem.objective(trial, lam) - before
+        objective = problem.objective(trial, lam)
+        change = objective - before
         accepted = state.searching & (change <= state.change) & jnp.isfinite(trial.gradient).all()
 
         # An overflow or a huge rise calls for a much shorter step than a near miss does.
@@ -55,9 +56,9 @@ def line_search(
         extend = accepted & (state.tries == 0) & (change < -rounding) & (remaining > 0.15)
         extend &= not problem.loss.quadratic
 
-        best = select(accepted, (trial, change), (state.best, state.change))
+        best = select(accepted, (trial, objective, change), state[:3])
         return _State(*best, jnp.where(extend, longer, shorter), state.tries + 1, extend | retreat)
 
-    start = varying_like(_State(point, rounding, proposed, jnp.array(0), active), before)
+    start = varying_like(_State(point, before, rounding, proposed, jnp.array(0), active), before)
     end = while_any(lambda state: state.searching, attempt, start)
-    return end.best, end.change < -rounding
+    return end.best, end.objective, end.change < -rounding

@@ -30,7 +30,7 @@ class Progress(NamedTuple):
     """The state between rounds. A round is one check and then one step."""
 
     point: Point
-    memory: Any  #: The prox's.
+    memory: Any  #: That of `Proposal`.
     gap: Array
     residual: Array
     status: Array
@@ -75,7 +75,8 @@ def minimize(step: Step, problem: Problem, start: Point, memory: Any, request: R
         # The careful gap is dear, and fails until the right bounds are active.
         aim = jnp.where(has_free, jnp.minimum(tol, eps**0.5), tol)
 
-    def run_round(state: Progress) -> Progress:
+    def run_round(carried: tuple[Progress, Array]) -> tuple[Progress, Array]:
+        state, objective = carried  # For the trace norm, the objective costs as much as a step.
         # Under vmap a finished lane still runs this; `live` keeps it from causing any work.
         point, memory, live = state.point, state.memory, state.status == _RUNNING
 
@@ -116,7 +117,6 @@ def minimize(step: Step, problem: Problem, start: Point, memory: Any, request: R
         proposal, gap, on_tail = when(use_newton, try_newton, (stay, gap, no))
 
         # 3. Decide. An outlier's tail looks like separation, until the objective falls past it.
-        objective = problem.objective(point, lam)
         tail_objective = jnp.where(has_free & may_stop & on_tail, objective, state.tail_objective)
         separated = tail_objective - objective <= tol * problem.null_deviance
         done, stalled = may_stop & (error(gap) <= tol), idle >= _IDLE_ROUNDS_BEFORE_STALL
@@ -130,14 +130,18 @@ def minimize(step: Step, problem: Problem, start: Point, memory: Any, request: R
         # 4. Move.
         first_order = running & (~use_newton | first_order_turn)
         steps = jnp.where(first_order, jnp.minimum(budget, _STEPS_PER_ROUND), 0)
-        effort = Effort(reduction, steps, in_all=0.3 / shortfall)
+        effort = Effort(
+            reduction, steps, in_all=0.3 / shortfall, last_fall=residual / state.residual
+        )
         proposal = when(first_order, lambda: step(problem, point, lam, memory, effort), proposal)
-        moved, improved = line_search(problem, point, proposal.params, lam, running)
+        moved, lower, improved = line_search(
+            problem, point, objective, proposal.params, lam, running
+        )
         if least_gain is not None:
-            slight = _is_slight(problem, lam, (start, point, moved), least_gain)
+            slight = _is_slight(problem, at_start, objective, lower, least_gain)
             ends = running & improved & slight & ~proposal.needs_newton
             status = jnp.where(ends, Status.STATIONARY.value, status)
-        return Progress(
+        following = Progress(
             point=moved,
             memory=proposal.memory,
             gap=jnp.where(live, gap, state.gap),
@@ -149,9 +153,11 @@ def minimize(step: Step, problem: Problem, start: Point, memory: Any, request: R
             needs_newton=proposal.needs_newton & (improved | ~use_newton),
             tail_objective=tail_objective,
         )
+        return following, lower
 
-    first = varying_like(unstarted(start, memory, valid), valid)
-    return while_any(lambda state: state.status == _RUNNING, run_round, first)
+    at_start = problem.objective(start, lam)
+    first = varying_like((unstarted(start, memory, valid), at_start), valid)
+    return while_any(lambda carried: carried[0].status == _RUNNING, run_round, first)[0]
 
 
 def unstarted(start: Point, memory: Any, valid: Array) -> Progress:
@@ -162,9 +168,8 @@ def unstarted(start: Point, memory: Any, valid: Array) -> Progress:
     return Progress(start, memory, unknown, unknown, status, zero, unknown, zero, no, unknown)
 
 
-def _is_slight(problem: Problem, lam: Array, points: tuple[Point, ...], share: Array) -> Array:
-    """Whether a round gained little, given the fit's start and the points before and after it."""
-    first, before, after = (problem.objective(point, lam) for point in points)
+def _is_slight(problem: Problem, first: Array, before: Array, after: Array, share: Array) -> Array:
+    """Whether a round gained little, given the objective at the fit's start and around it."""
     scale = jnp.minimum(jnp.abs(before), problem.null_deviance)
     if not problem.loss.quadratic:  # Newton's next step would gain far less again.
         scale = jnp.maximum(scale, 20 * (first - before))

@@ -17,6 +17,7 @@ from jaxcons.requirements import finite, nonnegative, satisfied
 from jaxcons.solvers.block_coordinate import block_coordinate_step, suits_block_coordinate
 from jaxcons.solvers.derivative import Ending, differentiable, has_derivative
 from jaxcons.solvers.douglas_rachford import Multiplier, douglas_rachford
+from jaxcons.solvers.kept_model import KeptModel
 from jaxcons.solvers.lifting import Lifted, Total
 from jaxcons.solvers.local_minima import best_of_attempts, descend_majorants
 from jaxcons.solvers.loop import Method, Request, Step, minimize
@@ -93,31 +94,31 @@ def solve_compiled(
     posed, regularizer, init, total = pose(loss, regularizer, settings.init)
     restart = settings.restart
     settings = settings._replace(init=init, restart=restart if posed is loss else None)
-    solution, point = _solutions(solver, posed, regularizer, lams, settings)
+    solution, following = _solutions(solver, posed, regularizer, lams, settings)
     params = (jax.vmap(total) if lams.ndim else total)(solution.params)
-    if restart is not None and point is not None:
-        restart = restart._replace(point=lax.stop_gradient(point))
+    restart = restart if following is None else lax.stop_gradient(following)
     return solution._replace(params=params, lam=lams.astype(params.dtype)), restart
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _solutions(solver: str, *inputs: Any) -> tuple[Solution, Point | None]:
-    """The solutions; and after a `Restart`, the point for the next."""
-    solutions, endings = solve_each(solver, *inputs)
-    return solutions, None if inputs[-1].restart is None else endings.point
+def _solutions(solver: str, *inputs: Any) -> tuple[Solution, Restart | None]:
+    solutions, _, restart = solve_each(solver, *inputs)
+    return solutions, restart
 
 
 @partial(_solutions.defjvp, symbolic_zeros=True)
 def _implicit_derivative(solver: str, primals: Any, tangents: Any) -> tuple[Any, Any]:
-    solutions, endings = solve_each(solver, *lax.stop_gradient(primals), for_derivative=True)
+    solutions, endings, restart = solve_each(
+        solver, *lax.stop_gradient(primals), for_derivative=True
+    )
 
-    def moving(inputs: tuple[Loss, Regularizer, Array]) -> tuple[Solution, Point | None]:
+    def moving(inputs: tuple[Loss, Regularizer, Array]) -> tuple[Solution, Restart | None]:
         loss, regularizer, lams = inputs
         each = lams.astype(solutions.lam.dtype), solutions, endings
         one = partial(differentiable, loss, regularizer)
         # Pinned last, the result is also batched along the axes that the plain one would be.
         fits = pinned(solutions, lax.map(lambda fit: one(*fit), each) if lams.ndim else one(*each))
-        return fits, None if primals[-1].restart is None else endings.point
+        return fits, restart
 
     return sparse_jvp(moving, primals[:3], tangents[:3], where=has_derivative(solutions).any())
 
@@ -131,22 +132,25 @@ def solve_each(
     *,
     for_derivative: bool = False,
     local: bool = False,
-) -> tuple[Solution, Any]:
+) -> tuple[Solution, Any, Restart | None]:
     """Solve a posed problem for one λ, or for a vector of them in turn.
 
-    For a derivative or a `restart`, each solution comes with its `Ending`. `local` is that of
-    `Request`.
+    For a derivative, each solution comes with its `Ending`. A `restart`, which is for one λ, is
+    returned up to date. `local` is that of `Request`.
     """
     max_steps, tol, support_tol, init, restart, least_gain = settings
-    if not (loss.smooth and loss.convex and regularizer.convex):
+    wrapped = not (loss.smooth and loss.convex and regularizer.convex)
+    if wrapped:
         least_gain = None  # The methods around the loop rely on its fits.
     loss = loss.for_many_fits() if lams.size >= _MANY_FITS else loss
     origin = loss.start()
     problem = Problem.build(loss, regularizer.convex_model(origin, origin, 0.0), restart)
     null, dtype, method = problem.null, origin.dtype, _choose_method(problem, regularizer, solver)
-    single = lams.ndim == 0 and restart is None
-    if single and regularizer.convex and _choose_step(problem, solver) is working_set_step:
-        problem = forming_on_demand(problem)
+    on_sets, kept = not wrapped and _choose_step(problem, solver) is working_set_step, None
+    if on_sets:
+        kept = KeptModel.blank(loss, null) if restart is None else restart.model
+        if lams.ndim == 0 and restart is None:
+            problem = forming_on_demand(problem)
     lams = lams.astype(dtype)
     default_tol = max(_DEFAULT_TOL[dtype.name], 0 if loss.smooth else _DEFAULT_TOL_WITH_KINKS)
     tight = _DEFAULT_SUPPORT_TOL[dtype.name]
@@ -181,16 +185,19 @@ def solve_each(
             params, intercept, lam, value, end.gap, end.residual, end.status, end.steps
         )
         ending = None
-        if for_derivative or restart is not None:
+        if for_derivative:
             # It only scales the derivative's system, which a search's roughest fits never solve.
             diagonal = problem.null_diagonal
             if not loss.quadratic:
                 diagonal = varying_like(diagonal, last.point.value)
                 diagonal = when(support_tol < 1, lambda: problem.diagonal(last.point), diagonal)
-            ending = Ending(last.point, last.memory, diagonal, slack)
+            ending = Ending(last.point, None if on_sets else last.memory, diagonal, slack)
         # A local minimum must not depend on the rest of the path.
         following = (end.point, end.memory) if regularizer.convex and loss.convex else start
-        return following, (solution, ending)
+        if restart is None:
+            return following, (solution, ending, None)
+        model = last.memory if on_sets else restart.model
+        return following, (solution, ending, restart._replace(point=last.point, model=model))
 
     first = loss.evaluate(regularizer.feasible(origin)) if regularizer.constrained else null
     if init is not None:
@@ -203,7 +210,7 @@ def solve_each(
         costs = [at.value + regularizer.times(lams.max(), at.params) for at in (given, first)]
         first = select((costs[0] <= costs[1]) | (max_steps == 0), given, first)
     sound &= jnp.isfinite(first.value)
-    memory = problem.regularizer.blank_memory(origin)
+    memory = kept if on_sets else problem.regularizer.blank_memory(origin)
     start = first, memory if loss.smooth else Multiplier.blank(origin, memory)
     if lams.ndim == 0:
         return solve_one(start, lams)[1]

@@ -7,6 +7,7 @@ from jax import Array
 
 from jaxcons.hessians import Hessian
 from jaxcons.losses.base import Duality, Loss, Point
+from jaxcons.solvers.kept_model import KeptModel
 
 
 class Groundwork(NamedTuple):
@@ -30,6 +31,7 @@ class Restart(NamedTuple):
     """A start for `solve`, which is valid only for the loss that it was made of."""
 
     point: Point
+    model: KeptModel | None
     #: The leaves of the `Groundwork`, less the loss's own: a `vmap` would copy X for each lane.
     kept: list[Array | None]
 
@@ -37,7 +39,7 @@ class Restart(NamedTuple):
     def of(cls, loss: Loss) -> "Restart":
         groundwork, own = Groundwork.of(loss), set(map(id, jax.tree.leaves(loss)))
         kept = [None if id(leaf) in own else leaf for leaf in jax.tree.leaves(groundwork)]
-        return cls(groundwork.null, kept)
+        return cls(groundwork.null, KeptModel.blank(loss, groundwork.null), kept)
 
     def groundwork(self, loss: Loss) -> Groundwork:
         """`Groundwork.of(loss)`. What is traced here and then replaced is never compiled."""

@@ -13,6 +13,7 @@ from jaxcons.control import across_lanes, switch_together, when
 from jaxcons.hessians import Hessian
 from jaxcons.losses.base import Loss, Point
 from jaxcons.regularizers import Regularizer, Separable
+from jaxcons.solvers.kept_model import KeptModel
 from jaxcons.solvers.problem import Problem
 from jaxcons.solvers.proximal_gradient import proximal_gradient_step
 from jaxcons.solvers.set_sizes import highest, is_tall, set_sizes, switch_for
@@ -34,7 +35,7 @@ def working_set_step(
     problem: Problem,
     point: Point,
     lam: Array,
-    memory: None,
+    memory: KeptModel | None,
     effort: Effort,
     *,
     shared: bool = False,
@@ -77,11 +78,13 @@ def working_set_step(
     if switch is not switch_together:  # A lane that has finished can then skip its turn.
         branch, branches = branch + 1, [_stay, *branches]
     branch = jnp.where(effort.max_steps > 0, branch, 0)
-    return switch(branch, branches, problem, point, lam, scores, n_wanted, effort)
+    return switch(branch, branches, problem, point, lam, memory, scores, n_wanted, effort)
 
 
-def _stay(problem: Problem, point: Point, lam: Array, scores: Array, *unused: Any) -> Proposal:
-    return varying_like(Proposal(point.params, jnp.int32(0), jnp.array(False)), scores)
+def _stay(
+    problem: Problem, point: Point, lam: Array, kept: Any, scores: Array, *unused: Any
+) -> Proposal:
+    return varying_like(Proposal(point.params, jnp.int32(0), jnp.array(False), kept), scores)
 
 
 def _descend(
@@ -90,6 +93,7 @@ def _descend(
     problem: Problem,
     point: Point,
     lam: Array,
+    kept: KeptModel | None,
     scores: Array,
     n_wanted: Array,
     effort: Effort,
@@ -102,9 +106,14 @@ def _descend(
         chosen = highest(scores, size)
         hessian, penalty = hessian.restrict(chosen), penalty.restrict(chosen)
     may_copy = size < p or (hessian.densities() is None and p * hessian.column_size() >= _LARGE)
-    # One product serves all lanes, where each would have to form a matrix of its own.
-    lanes_differ = shared and not problem.loss.quadratic
-    model = hessian.in_single_precision() if lanes_differ else hessian.model(may_copy=may_copy)
+    if shared and not problem.loss.quadratic:
+        # One product serves all lanes, where each would have to form a matrix of its own.
+        model = hessian.in_single_precision()
+    elif kept is not None and size == p:
+        kept = kept.renewed(hessian, effort.last_fall, jnp.asarray(effort.max_steps > 0))
+        model = kept.model
+    else:
+        model = hessian.model(may_copy=may_copy)
     reduction = jnp.where(n_wanted <= size, _REDUCTION, _REDUCTION_IF_INCOMPLETE)
     if problem.loss.quadratic and (shared or size == p):  # The model may be the problem.
         reduction = jnp.where(n_wanted <= size, effort.reduction, reduction)
@@ -126,7 +135,7 @@ def _descend(
     if problem.loss.quadratic and size == p and model is not hessian:
         return _to_the_end(on_model, hessian, point, effort)
     proposal = on_model(point.params[chosen], point.gradient[chosen], effort.max_steps)
-    return proposal._replace(params=point.params.at[chosen].set(proposal.params))
+    return proposal._replace(params=point.params.at[chosen].set(proposal.params), memory=kept)
 
 
 def _to_the_end(

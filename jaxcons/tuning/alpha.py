@@ -149,7 +149,9 @@ def _at_alpha(regularizer: Regularizer, eps: Array, alpha: Array) -> tuple[Regul
     return regularizer, alpha * eps
 
 
-def _coarse_path(descent: Descent, top: float, ends: tuple[float, float], stride: float) -> list[Point]:
+def _coarse_path(
+    descent: Descent, top: float, ends: tuple[float, float], stride: float
+) -> list[Point]:
     """Points by falling α, which keep the descent out of the flat part and of shallow minima."""
     first = descent.evaluate(np.array([top]), slope=False)
     if np.any(first.state.status == Status.INVALID_INPUT):
