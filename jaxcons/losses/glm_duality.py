@@ -1,16 +1,20 @@
 """The GLM's half of a duality gap, with what rounding may hide."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxcons.arrays import inner, machine_eps, ratio, root
+from jaxcons.control import when
 from jaxcons.losses.base import Duality, DualPoint, Point
 from jaxcons.pytree import Node
 
 if TYPE_CHECKING:
     from jaxcons.losses.glm import GLM
+
+_NEAR_ONE = 0.9
 
 
 class GLMDuality(Duality, Node):
@@ -45,10 +49,31 @@ class GLMDuality(Duality, Node):
 
     def fenchel_young(self, point: Point, dual: DualPoint, shrink: Array | float) -> Array:
         loss, (eta, variance, residual), u = self.loss, point.cache, shrink * dual.residual
-        rounding = dual.blur_effect(residual - u, variance)
-        return inner(
-            loss.weights, loss.counted(loss.family.fenchel_young(eta, loss.y, u) + rounding)
+        family, rounding = loss.family, dual.blur_effect(residual - u, variance)
+        if isinstance(shrink, float) and shrink == 0:
+            return point.value + inner(loss.weights, loss.counted(rounding))
+        exact = partial(family.fenchel_young, eta, loss.y, u)
+        is_quick = dual.residual is residual
+        if is_quick and family.entrywise and 0 < family.concordance < jnp.inf:
+            terms = when(jnp.asarray(shrink < _NEAR_ONE), exact, self._at_most(point, 1 - shrink))
+        else:
+            terms = exact()
+        return inner(loss.weights, loss.counted(terms + rounding))
+
+    def _at_most(self, point: Point, share: Array | float) -> Array:
+        """A bound on each term, for a u that is the residual r less this share of it.
+
+        It saves most of the logarithms. If `|A‴| ≤ k A″`, the variance changes by at most k for a
+        unit of the mean, so a term is below `δ² / 2(A″ − k|δ|)` at `δ = share · r`. Being convex in
+        u, it is also below that share of its value at u = 0.
+        """
+        family, (eta, variance, residual) = self.loss.family, point.cache
+        change = jnp.abs(share * residual)
+        least_variance = variance - family.concordance * change
+        quadratic = jnp.where(
+            least_variance > variance / 4, change**2 / (2 * least_variance), jnp.inf
         )
+        return jnp.minimum(quadratic, share * family.half_deviance(eta, self.loss.y))
 
     def _blur(self, point: Point, terms: Array) -> Array:
         """The rounding error in η, given the size of the terms of Xθ."""

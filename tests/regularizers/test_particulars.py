@@ -264,3 +264,19 @@ def fit(regularizer, tasks=()):
 def test_bad_input(call, cause):
     with pytest.raises(ValueError, match=cause):
         call()
+
+
+def test_the_largest_singular_value_of_a_large_matrix_is_that_of_numpy():
+    rng, dual = np.random.default_rng(1), jax.jit(reg.Trace().dual)
+    random = rng.standard_normal((300, 260))
+    left, values, right = np.linalg.svd(random, full_matrices=False)
+    # Its largest column comes first, where bisection starts on a pivot of zero.
+    coupled = (
+        np.eye(300, 260) + 0.01 * np.eye(300, 260, 1) - 0.1 * np.diag(np.arange(300) > 0)[:, :260]
+    )
+    tied = left * np.minimum(values, values[20]) @ right
+    rank_one = np.outer(left[:, 0], right[0])
+    for matrix in (random, 1e-200 * random, tied, rank_one, coupled, np.eye(300, 260), 0 * random):
+        assert_allclose(dual(matrix), np.linalg.norm(matrix, 2), 1e-14)
+    assert np.isnan(dual(np.where(random > 3, np.inf, random)))
+    assert_allclose(jax.grad(dual)(random), rank_one, atol=1e-11)

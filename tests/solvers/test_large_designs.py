@@ -14,6 +14,7 @@ import jaxcons as jc
 from jaxcons import families, losses
 from jaxcons import regularizers as reg
 from jaxcons.column_design import ColumnDesign
+from jaxcons.solvers.kept_model import KeptModel
 from tests.reference import regression
 
 N, P = 301, 907  # No page divides either.
@@ -138,3 +139,18 @@ def test_folds_of_a_tall_logistic_fit_take_turns_and_keep_their_own_weights():
             )
             expected = log_loss(labels[test], peer.predict_proba(X[test]))
             assert_allclose(found.losses[fold, index], expected, rtol=1e-5)
+
+
+def test_a_tall_logistic_path_forms_few_matrices_and_matches_scikit_learn(monkeypatch):
+    X, y = regression(3000, 40)
+    y, lams, formed, form = y > np.median(y), np.geomspace(0.1, 1e-3, 30), [], KeptModel._of
+
+    def counted(hessian):
+        jax.debug.callback(lambda: formed.append(1))
+        return form(hessian)
+
+    monkeypatch.setattr(KeptModel, "_of", staticmethod(counted))
+    path = jc.solve_path(losses.GLM(X, y, families.Bernoulli(), intercept=True), reg.L1(), lams)
+    peer = LogisticRegression(C=1 / (3000 * lams[-1]), l1_ratio=1, solver="saga", tol=1e-11)
+    assert_allclose(path.params[-1], peer.set_params(max_iter=10_000).fit(X, y).coef_[0], atol=1e-7)
+    assert 1 < len(formed) < len(lams)

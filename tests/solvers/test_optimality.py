@@ -1,8 +1,11 @@
 """Fits are optimal, and gaps valid, by an independent solver."""
 
+import itertools
 import warnings
 
 import cvxpy as cp
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -297,3 +300,21 @@ def test_lambda_max_is_where_the_first_coefficient_enters(name):
 
 def test_lambda_max_of_ridge_is_infinite():
     assert jc.lambda_max(losses.GLM(*regression()), reg.Tikhonov()) == np.inf
+
+
+@pytest.mark.parametrize("family", [families.Bernoulli(), families.Poisson()], ids=repr)
+def test_the_quick_bound_on_the_losses_term_is_above_it_and_near(family):
+    eta = np.linspace(-12, 6, 37)[:, None]
+
+    def terms(eta, y, shrink):
+        loss = losses.GLM(jnp.ones((1, 1)), y[None], family)
+        point, duality = loss.evaluate(eta), loss.duality()
+        dual = duality.quick_dual_point(point)
+        exact = family.fenchel_young(eta, y, shrink * dual.residual)[0]
+        return duality.fenchel_young(point, dual, shrink), exact
+
+    each = jax.jit(jax.vmap(terms, (0, None, None)))
+    for y, shrink in itertools.product([0.0, 0.3, 1.0], [0.5, 0.9, 0.999, 1 - 1e-7]):
+        bound, exact = each(eta, jnp.array(y), shrink)
+        assert np.all(bound >= exact - 1e-15)
+        assert bound.sum() <= 10 * exact.sum() + 1e-12
