@@ -27,7 +27,8 @@ from benchmarks.task import Regression
 from benchmarks.tuning_peers import ACCURACY, Validation, best_time, cv_peers
 from jaxcons import regularizers as reg
 
-_PATIENCE = 60  # Seconds for a peer to climb its whole ladder of tolerances.
+_PATIENCE = 240  # Seconds for a peer to climb its whole ladder of tolerances.
+_TURNS = 20
 
 
 def in_peers(python: Path, job: Any, contender: str, limit: float = np.inf) -> dict[str, Any]:
@@ -46,6 +47,12 @@ def splits_of(task: Regression) -> list[tuple[np.ndarray, np.ndarray]]:
     return list(kind(5, shuffle=True, random_state=0).split(task.X, task.y))
 
 
+def in_turns(*calls: Callable[[], Any]) -> np.ndarray:
+    """The best time of each call. They alternate, so that a slow spell is not one call's alone."""
+    timers = [timeit.Timer(lambda call=call: jax.block_until_ready(call())) for call in calls]
+    return np.min([[timer.timeit(1) for timer in timers] for _ in range(_TURNS)], axis=0)
+
+
 def derivative_row(task: Regression, python: Path) -> list[str]:
     """The held-out loss at λ, and its slope, of a fit to four fifths of the samples."""
     job = Validation(task, splits_of(task)[:1])
@@ -59,17 +66,19 @@ def derivative_row(task: Regression, python: Path) -> list[str]:
     # The reference is a central difference, which owes nothing to the implicit rule.
     above, at, below = (float(plain(lam * (1 + h), train, test, 1e-13)) for h in (1e-6, 0, -1e-6))
     job.reference = np.array([at, (above - below) / (2e-6 * lam)])
-    ours = {
-        "seconds": best_time(lambda: np.array(both(lam, train, test, None))),
-        "accurate": np.allclose(both(lam, train, test, None), job.reference, ACCURACY, 0),
-    }
-    exactly, alone = (
-        best_time(lambda t=t: float(plain(lam, train, test, t))) for t in (None, 1e-4)
+    alone, seconds, loosely_alone, loosely = in_turns(
+        *(partial(run, lam, train, test, tol) for tol in (None, 1e-4) for run in (plain, both))
     )
-    theirs = in_peers(python, job, "jaxopt", max(20 * ours["seconds"], 2))
-    loosely = f"{best_time(lambda: np.array(both(lam, train, test, 1e-4))) / alone:.2f}"
-    ratios = f"{ours['seconds'] / exactly:.2f}", _ratio(theirs, ours["seconds"])
-    return [_shown(ours), f"{1e3 * exactly:.3g}", ratios[0], loosely, _shown(theirs), ratios[1]]
+    accurate = np.allclose(both(lam, train, test, None), job.reference, ACCURACY, 0)
+    theirs = in_peers(python, job, "jaxopt", max(20 * seconds, 2))
+    return [
+        _shown({"seconds": seconds, "accurate": accurate}),
+        f"{1e3 * alone:.3g}",
+        f"{seconds / alone:.2f}",
+        f"{loosely / loosely_alone:.2f}",
+        _shown(theirs),
+        _ratio(theirs, seconds),
+    ]
 
 
 def held_out_loss(job: Validation, alpha: float) -> float:
