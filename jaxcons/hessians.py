@@ -43,6 +43,10 @@ class Hessian(ABC):
         """At most how many numbers H holds for each row of θ."""
         return self.max_rank()
 
+    def row_width(self) -> int:
+        """How many columns of the design each row of θ stands for."""
+        return 1
+
     def densities(self) -> Array | None:
         """If H's data is sparse, how full each coordinate's column is, shaped like `diagonal`."""
         return None

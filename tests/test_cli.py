@@ -67,11 +67,13 @@ def test_a_failed_check_exits_1_and_a_result_is_replaced_only_on_request(capsys)
     assert main([*SMALL, "--overwrite"]) == 0
 
 
+@pytest.mark.slow
 def test_another_loss_and_regularizer():
     assert main([*SMALL, "--loss", "logistic", "--regularizer", "group", "--rate", "paper"]) == 0
     assert_allclose(jc.load("out/result.npz").eps_theory, 0.33966, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_fixed_lambdas_on_a_design_from_a_file():
     X = np.random.default_rng(0).standard_normal((100, 8))
     np.savetxt("X.csv", X, delimiter=",")
@@ -109,6 +111,7 @@ def test_after_ctrl_c_the_printed_command_finishes_the_run(place, monkeypatch, c
     assert {path.name for path in contents(folder)} == {path.name for path in contents("whole")}
 
 
+@pytest.mark.slow
 def test_a_failed_overwrite_loses_nothing(monkeypatch):
     arguments = [*QUICK, "--out", "out", "--overwrite"]
     assert main(arguments) == 0

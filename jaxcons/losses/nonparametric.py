@@ -42,6 +42,9 @@ class _RowsHessian(ComposedHessian):
         # Solvers count it in rows of θ.
         return -(-self.hessian.max_rank() // self.arrangement.q)
 
+    def row_width(self) -> int:
+        return self.arrangement.q
+
 
 class Nonparametric(Composed):
     """The GLM loss with `η = b + Σⱼ Σₖ θⱼₖ φₖ(uⱼ) + offset`, uⱼ being input j rescaled to [0, 1].
@@ -93,7 +96,9 @@ class Nonparametric(Composed):
         expansion = Expansion(X, basis, q, domain, counted)
         design = expansion(X, float_dtype(X, as_numeric(y, "y")))
         inner = GLM(design, y, family, intercept=intercept, weights=weights, offset=offset)
-        self._assign(inner=inner, arrangement=Rows(expansion.q), expansion=expansion)
+        self._assign(
+            inner=inner.for_many_fits(), arrangement=Rows(expansion.q), expansion=expansion
+        )
 
     def __call__(self, params: Any, intercept: Any = None) -> Array:
         """`L_n(θ, b)`. Left out, b is the best for θ, and is constant under differentiation."""

@@ -43,8 +43,11 @@ def set_sizes(hessian: Hessian, p: int, shared: bool = False) -> list[int]:
     """The sizes of set that get a compiled branch each. The last is p."""
     if (shared or is_tall(hessian, p)) and hessian.densities() is None:
         return [*(size for size in _FEW_SETS if size <= p / (4 if shared else 2)), p]
-    sizes = _dense_set_sizes if hessian.densities() is None else _sparse_set_sizes
-    return sizes(p, hessian.max_rank())
+    if hessian.densities() is not None:
+        return _sparse_set_sizes(p, hessian.max_rank())
+    few = _FEW_SETS[0]
+    wide_rows = few * hessian.row_width() >= _SMALLEST_SET and p >= 2 * few
+    return [few] * wide_rows + _dense_set_sizes(p, hessian.max_rank())
 
 
 def _dense_set_sizes(p: int, rank: int) -> list[int]:

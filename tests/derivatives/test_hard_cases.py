@@ -128,6 +128,7 @@ def test_a_plain_gradient_warns_and_a_sample_of_weight_zero_has_influence():
         jax.grad(mean)(np.array([1.0, 1.0, 0.0]), 0)
 
 
+@pytest.mark.slow
 def test_every_mode_and_order_for_a_function_that_closes_over_its_input():
     def ridge(lam, y):
         loss = losses.Custom(lambda theta: (theta - y) ** 2 / 2, 0.0)
@@ -138,6 +139,7 @@ def test_every_mode_and_order_for_a_function_that_closes_over_its_input():
     assert_allclose(both, [[0.25, -0.25], [-0.25, 0]], atol=1e-9)
 
 
+@pytest.mark.slow
 def test_tied_and_zero_singular_values_have_two_derivatives():
     Y, change = np.diag([2.0, 2, 0, 0]), np.random.default_rng(0).standard_normal((4, 4))
 

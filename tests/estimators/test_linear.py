@@ -81,6 +81,7 @@ def test_folds_may_be_masks_or_count_from_the_end_or_be_none():
     assert_array_equal(held_out(None), held_out(5))
 
 
+@pytest.mark.slow
 def test_a_search_scores_with_the_offset_or_warns():
     offset, model = 10 * Z[:, 5], Regressor(lam=0.1)
     plain, search = GridSearchCV(model, {}).fit(X, Y), GridSearchCV(model, {}, error_score="raise")
@@ -191,6 +192,7 @@ def test_it_warns_of_an_empty_fit_and_of_an_unfinished_one():
         Regressor(lam=0.01, max_steps=2).fit(X, Y)
 
 
+@pytest.mark.slow
 def test_the_certificate_waits_to_be_read_and_survives_a_pickle():
     data = FRAME.copy()
     model = Regressor(lam=0.1).fit(data, Y)

@@ -32,6 +32,7 @@ def precision_of(samples, lam):
     )
 
 
+@pytest.mark.slow
 def test_the_graph_is_the_graphical_lasso_of_the_correlations():
     model = GraphicalModel(lam=0.1).fit(SAMPLES)
     assert_allclose(model.precision_, precision_of(SAMPLES, 0.1), 1e-6)
@@ -65,6 +66,7 @@ def test_bad_input_is_explained(model, value, message):
         model.fit(SAMPLES.assign(c=value))
 
 
+@pytest.mark.slow
 def test_completion_is_soft_impute_on_standardized_columns():
     X = np.where(HIDDEN, np.nan, 50 + SIGNAL * np.geomspace(0.01, 100, 12))
     spread, filled, lam = np.nanstd(X, axis=0), np.zeros(X.shape), 0.003

@@ -8,22 +8,25 @@ from jaxcons import regularizers as reg
 from tests.losses.pairs import MODELS, PENALTIES
 
 # Each pair is a compiled program, so they are chosen to cover each way in which the two meet.
-PAIRS = [
+QUICK_PAIRS = [
     ("graphical", "l1"),
+    ("pca", "elastic net"),
+    ("hinge", "trace"),
+    ("logistic", "rows"),
+]
+SLOW_PAIRS = [
     ("graphical, wide", "upper l1"),
     ("graphical, penalized diagonal", "l1"),
     ("graphical", "rows"),
     ("graphical", "trace"),
     ("ising", "l1 + box"),
     ("ising, pseudo", "upper l1"),
-    ("pca", "elastic net"),
     ("pca, offsets", "trace"),
     ("pca, counts", "l1"),
     ("pca, gamma", "tikhonov"),
-    ("hinge", "trace"),
     ("hinge", "upper l1"),
-    ("logistic", "rows"),
 ]
+PAIRS = [*QUICK_PAIRS, *(pytest.param(*pair, marks=pytest.mark.slow) for pair in SLOW_PAIRS)]
 
 
 @pytest.mark.parametrize(("name", "penalty_name"), PAIRS)

@@ -39,6 +39,7 @@ def test_the_penalty_removes_the_clusters_that_are_not_needed():
 
 
 @pytest.mark.parametrize(("shift", "outlier"), [(2e4, 2e4 + 30), (0, 9999)])
+@pytest.mark.slow
 def test_float32_finds_the_clusters_despite_a_large_mean_or_an_outlier(shift, outlier):
     loss = losses.Clustering(np.float32(np.r_[X + shift, [[outlier] * 3]]), max_clusters=4)
     fit = jc.solve(loss, reg.Group(), 0.0)
@@ -61,6 +62,7 @@ def test_the_seed_fixes_the_fit():
     assert not np.array_equal(first, other)
 
 
+@pytest.mark.slow
 def test_binary_clusters_with_a_certain_column():
     population = populations.Clustering(np.tile(CENTERS - 2, 4), families.Bernoulli())
     votes, truth = population.sample(jax.random.key(0), 300)

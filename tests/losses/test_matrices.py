@@ -17,6 +17,7 @@ SIGNS = np.sign(SCORES) + MISSING
 BLOCK_OF_ZEROS = [[2, 3, 0, 0], [1, 4, 0, 0], [np.nan, np.nan, 3, 1], [np.nan, np.nan, 2, 2]]
 
 
+@pytest.mark.slow
 def test_a_large_fit_matches_full_svds_at_every_rank():
     rng = np.random.default_rng(0)
     Y = rng.standard_normal((140, 4)) @ rng.standard_normal((4, 130)) + rng.standard_normal(
@@ -64,6 +65,7 @@ def test_a_certain_entry_with_no_penalty_has_no_minimum():
         jc.solve(MODELS["logistic"].loss(np.float64), reg.Group(), 0.0)
 
 
+@pytest.mark.slow
 def test_your_own_hinge_finds_the_hinge_minimum():
     fit = jc.solve(losses.MaxMargin(SIGNS, lambda t: jnp.maximum(0, 1 - t)), reg.Group(), 0.06)
     assert fit.status == jc.Status.STATIONARY
@@ -72,6 +74,7 @@ def test_your_own_hinge_finds_the_hinge_minimum():
     assert fit.objective == pytest.approx(least, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_your_own_ramp_settles_although_it_starts_on_a_kink():
     own, ramp = (losses.MaxMargin(SIGNS, f) for f in (lambda t: jnp.clip(1 - t, 0, 1), "ramp"))
     top = float(jc.lambda_max(own, reg.Group()))
@@ -92,6 +95,7 @@ def test_your_own_smooth_margin_is_stationary():
     np.testing.assert_allclose(jax.grad(loss)(fit.params), -2e-3 * fit.params, atol=1e-10)
 
 
+@pytest.mark.slow
 def test_the_ramp_gives_up_on_flipped_signs():
     rng = np.random.default_rng(0)
     truth = np.outer(*rng.choice([-1.0, 1.0], (2, 20)))

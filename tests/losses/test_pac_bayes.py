@@ -27,6 +27,7 @@ def test_the_fit_is_the_gibbs_posterior(lam):
     np.testing.assert_allclose(fit.params, gibbs, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_another_regularizer_still_gives_a_distribution():
     fit, t = jc.solve(losses.PACBayes(RISKS), reg.Tikhonov(), 0.3), cp.Variable(30, nonneg=True)
     objective = RISKS.mean(axis=0) @ t + 0.3 * (cp.sum_squares(t) + 0.25)

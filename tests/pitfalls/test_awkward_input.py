@@ -144,6 +144,7 @@ def test_a_sweep_counts_its_trials_with_a_nan_and_averages_the_others():
 
 
 @pytest.mark.parametrize("offset", [0.5, np.full(N, 0.5), np.full((N, 1), 0.5)])
+@pytest.mark.slow
 def test_an_offset_is_a_number_a_vector_or_a_column(offset):
     shifted = jc.solve(losses.GLM(REAL, Y - 0.5), reg.L1(), 0.1).params
     loss = losses.GLM(REAL, Y, offset=offset)

@@ -160,6 +160,7 @@ def test_given_axes_are_used():
     assert len(plt.get_fignums()) == 1
 
 
+@pytest.mark.slow
 def test_fit_shows_its_certificate_by_column(loss):
     fit = jc.fit(loss, reg.L1(), noise=noise.Gaussian(1.0))
     ax, certificate = fit.plot(), fit.certificate

@@ -29,8 +29,15 @@ def inputs(shape):
     return np.moveaxis(draws * [0.01, 0.5, 1, 5], -1, 0)
 
 
+def slow_if_split(name):
+    """A prox that iterates takes long to compile."""
+    regularizer, _, shape = CASES[name]
+    memory = jax.eval_shape(regularizer.blank_memory, jax.ShapeDtypeStruct(shape, np.float64))
+    return pytest.param(name, marks=[pytest.mark.slow] * bool(jax.tree.leaves(memory)))
+
+
 class TestAlone:
-    @every
+    @pytest.mark.parametrize("name", list(map(slow_if_split, CASES)))
     def test_properties_value_and_prox(self, name):
         regularizer, penalty, shape = CASES[name]
         jc.testing.check_regularizer(regularizer, shape)

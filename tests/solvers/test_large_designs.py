@@ -141,6 +141,7 @@ def test_folds_of_a_tall_logistic_fit_take_turns_and_keep_their_own_weights():
             assert_allclose(found.losses[fold, index], expected, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_tall_logistic_path_forms_few_matrices_and_matches_scikit_learn(monkeypatch):
     X, y = regression(3000, 40)
     y, lams, formed, form = y > np.median(y), np.geomspace(0.1, 1e-3, 30), [], KeptModel._of
@@ -151,6 +152,6 @@ def test_a_tall_logistic_path_forms_few_matrices_and_matches_scikit_learn(monkey
 
     monkeypatch.setattr(KeptModel, "_of", staticmethod(counted))
     path = jc.solve_path(losses.GLM(X, y, families.Bernoulli(), intercept=True), reg.L1(), lams)
-    peer = LogisticRegression(C=1 / (3000 * lams[-1]), l1_ratio=1, solver="saga", tol=1e-11)
+    peer = LogisticRegression(alpha=3000 * lams[-1], l1_ratio=1, solver="saga", tol=1e-11)
     assert_allclose(path.params[-1], peer.set_params(max_iter=10_000).fit(X, y).coef_[0], atol=1e-7)
     assert 1 < len(formed) < len(lams)

@@ -126,6 +126,7 @@ def test_real_raw_data(load, family):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("outlier", [1e3, 1e5, 1e7, 1e8])
+@pytest.mark.slow
 def test_a_missing_value_code_hides_nothing_from_the_gap(dtype, outlier):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((200, 1)).astype(np.float32).astype(float)
@@ -150,6 +151,7 @@ def test_near_collinearity_in_float32_hides_nothing_from_the_gap():
     assert losses_at[0] - losses_at[1] <= solution.gap
 
 
+@pytest.mark.slow
 def test_wide_poisson_with_unpenalized_columns():
     for seed in range(4):
         rng = np.random.default_rng(seed)
@@ -194,6 +196,7 @@ def test_ridge_closed_form(shape):
     assert_allclose(jc.solve(losses.GLM(X, y), reg.Tikhonov(), 0.01).params, exact, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_polynomial_least_squares():
     x = np.linspace(0, 1, 50)
     X, y = x[:, None] ** np.arange(1, 8), np.sin(7 * x)
@@ -221,6 +224,7 @@ def test_support_larger_than_any_working_set():
     assert_allclose(solution.params, params, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_group_larger_than_the_smallest_working_set():
     X, y = regression(40, 600)
     groups = [range(200), *np.array_split(np.arange(200, 600), 40)]
@@ -262,6 +266,7 @@ def test_constant_response():
     assert_allclose([*solution.params, solution.intercept], [0] * 20 + [0.1], atol=1e-15)
 
 
+@pytest.mark.slow
 def test_rate_model_by_offset_and_by_weights():
     x, counts, exposure = (
         np.array([[0.0], [0], [1], [1]]),
@@ -289,6 +294,7 @@ def test_poisson_with_huge_counts_and_a_large_feature():
 
 
 @pytest.mark.parametrize("name", ["l1", "l1, one free", "group, one free", "elastic net"])
+@pytest.mark.slow
 def test_lambda_max_is_where_the_first_coefficient_enters(name):
     loss, (regularizer, _) = awkward_model("bernoulli", 0).loss(), penalties(12)[name]
     free = regularizer.free(loss.start())

@@ -18,6 +18,7 @@ from jaxcons import regularizers as reg
 from tests.reference import regression
 
 
+@pytest.mark.slow
 def test_lanes_with_different_working_sets_match_their_solo_fits():
     loss, lams = losses.GLM(*regression(50, 600), intercept=True), np.array([3, 1, 0.3, 2e-4])
     batch = jax.jit(jax.vmap(jc.solve, (None, None, 0)))(loss, reg.ElasticNet(), lams)
@@ -98,6 +99,7 @@ def test_a_field_may_have_a_type_that_is_not_defined_yet():
     assert jax.tree.leaves(Shifted(origin=2.0)) == [2.0]
 
 
+@pytest.mark.slow
 def test_default_precision_in_a_fresh_process():
     program = """
 import sys, jax, numpy as np, jaxcons as jc

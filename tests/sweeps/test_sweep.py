@@ -39,6 +39,7 @@ def test_gaussian_lasso_agrees_with_the_theory():
     assert swept.signs_guaranteed.tolist() == [[False, False], [True, True]]
 
 
+@pytest.mark.slow
 def test_an_orthogonal_design_gives_known_laws():
     # With XᵀX = nI the fit is a soft threshold, and the deviation a maximum of |N(0, σ²/n)|.
     population = populations.GLM(TRUTH, design=np.tile(np.eye(6) * 6**0.5, (100, 1)), sigma=0.5)
@@ -67,6 +68,7 @@ def test_other_pairs_agree_with_the_theory(family, regularizer):
     assert min(swept.check().tested[:2]) > 300
 
 
+@pytest.mark.slow
 def test_more_features_than_samples_bounds_only_the_loss():
     check = run(ns=[4], certified=0).check()
     assert check.ok
@@ -179,6 +181,7 @@ def test_bands_and_slopes_cover_a_known_law():
 
 
 @pytest.mark.parametrize(("family", "n"), [(families.Gaussian(), 12), (families.Bernoulli(), 70)])
+@pytest.mark.slow
 def test_certified_signs_are_those_of_certify(family, n):
     population = populations.GLM(TRUTH, family)
     swept = jc.sweep(population, reg.L1(), [n], trials=40, certified=30)
@@ -201,6 +204,7 @@ def test_certified_signs_are_those_of_certify(family, n):
     assert_array_equal(swept.certified_signs_recovered[0], recovered + 10 * [np.nan])
 
 
+@pytest.mark.slow
 def test_on_the_majority_design_only_the_thresholded_lasso_recovers_the_signs():
     population = populations.GLM([1.0, 1, 1, 0, 0, 0], design="majority", sigma=0.15)
     summary = jc.sweep(population, reg.L1(), [100_000], [1, 2], trials=400).summary()

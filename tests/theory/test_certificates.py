@@ -59,6 +59,7 @@ def least_squares(loss):
     return np.linalg.lstsq(np.c_[X, np.ones(N)], loss.y)[0][:3]
 
 
+@pytest.mark.slow
 def test_least_squares_has_students_intervals_wherever_the_fit_is():
     design = np.c_[X, np.ones(N)]
     estimate, rss = np.linalg.lstsq(design, Y)[:2]
@@ -108,6 +109,7 @@ def test_least_squares_covers(law):
     assert all(c.finite_sample and np.isfinite([*c.upper, c.excess_loss()]).all() for c in found)
 
 
+@pytest.mark.slow
 def test_an_autoregression_covers():
     missed = []
     for _ in range(60):
@@ -317,6 +319,7 @@ def test_a_loss_that_is_a_glm_of_a_reshaped_theta_has_its_certificate():
         (losses.ExponentialPCA(X), noise.Gaussian(1), False),
     ],
 )
+@pytest.mark.slow
 def test_independent_tasks_are_listed_where_they_are_assumed(loss, model, stated):
     assert (
         "independent too" in str(certified(loss, loss.start(), noise=model).assumptions)

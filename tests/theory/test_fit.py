@@ -35,6 +35,7 @@ def test_it_is_the_standardized_lasso_at_the_rate_in_the_users_units():
     assert_allclose(again.certificate.lower, fit.certificate.lower)
 
 
+@pytest.mark.slow
 def test_the_refit_is_least_squares_on_the_support_under_jit_too():
     fit = jax.jit(lambda loss: jc.fit(loss, LASSO, noise=NORMAL, refit=True))(LOSS)
     support = np.asarray(fit.penalized.params != 0)
@@ -43,6 +44,7 @@ def test_the_refit_is_least_squares_on_the_support_under_jit_too():
     assert_allclose(np.r_[fit.coefficients, fit.intercept], expected, rtol=1e-4, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_the_square_root_lasso():
     fit, Z, theta = jc.fit(LOSS, LASSO, method="sqrt"), scale(X), cp.Variable(10)
     level = float(fit.lam / np.std(Y - fit.predict(X)))
@@ -56,6 +58,7 @@ def test_the_square_root_lasso():
     assert not fit.finite_sample
 
 
+@pytest.mark.slow
 def test_with_a_refit_it_predicts_as_well_as_cross_validation():
     fit, peer = jc.fit(LOSS, LASSO, method="sqrt", refit=True), LassoCV().fit(scale(X), Y)
     theirs = peer.predict((FRAME[TEST].to_numpy() - X.mean(axis=0)) / X.std(axis=0))
