@@ -62,13 +62,15 @@ class Bernoulli(Family):
         return jax.nn.sigmoid(eta)
 
     def variance(self, eta: Array) -> Array:
-        return self.mean(eta) * self.mean(-eta)
+        success, failure = _chances(eta)
+        return success * failure
 
     def link(self, mean: Array) -> Array:
         return logit(mean)
 
     def residual(self, eta: Array, y: Array) -> Array:
-        return (1 - y) * self.mean(eta) - y * self.mean(-eta)
+        success, failure = _chances(eta)
+        return (1 - y) * success - y * failure
 
     def fenchel_young(self, eta: Array, y: Array, residual: Array | float) -> Array:
         # The successes and the failures are each a Poisson term.
@@ -91,6 +93,14 @@ class Bernoulli(Family):
 
     def noise_model(self, mean: Array, sigma: Array) -> noise.Noise:
         return noise.Bounded(1.0)
+
+
+def _chances(eta: Array) -> tuple[Array, Array]:
+    """The sigmoids of η and of −η, from one exponential."""
+    likely = eta >= 0
+    odds = jnp.exp(jnp.where(likely, -eta, eta))
+    larger = 1 / (1 + odds)
+    return jnp.where(likely, larger, odds * larger), jnp.where(likely, odds * larger, larger)
 
 
 class Poisson(Family):

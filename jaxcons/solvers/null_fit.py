@@ -47,6 +47,7 @@ def _if_in_domain(level: Array, loss: Loss, regularizer: Regularizer, params: Ar
     return jnp.where(valid & ~jnp.isfinite(value), jnp.inf, level)
 
 
+@jax.jit
 def _origin(loss: Loss) -> Array:
     """Where the penalty pulls θ. A loss of the user's may start elsewhere."""
     return jnp.zeros_like(loss.start()) if loss.domain == Domain.ARRAY else loss.start()

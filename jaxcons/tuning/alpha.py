@@ -31,7 +31,8 @@ if TYPE_CHECKING:
 _STRIDES = np.log(2), np.log(4)  # Of the coarse path; a wider range of λ has a longer one.
 _STRIDES_IN_RANGE = 7
 _PATIENCE = 2  # Points past the best at which the path ends.
-_NEGLIGIBLE = 1e-3  # A gain of this share of all gains so far counts as none.
+_NEGLIGIBLE = 1e-3
+_FIRST_STEP = 0.25  # Of the descent, in strides.
 _LOWEST = 1e-2  # How far the path may go below the usual end.
 _MOST_STRIDES_UP = 64
 
@@ -86,8 +87,9 @@ def tune_alpha(
 ) -> TunedAlpha:
     """Minimize the held-out loss of the fits at `λ = α ε` over log α, with each fold's own ε.
 
-    It lowers λ from `lambda_max` until the loss rises, descends from the best of those points,
-    and returns the best α that it tried. If the first is the best, it also raises λ from there.
+    It lowers λ from `lambda_max` until the loss rises, descends from the best of those points
+    unless it is level there, and returns the best α that it tried. If the first is the best, it
+    also raises λ from there.
 
     Args:
         loss: with all of the data.
@@ -127,13 +129,16 @@ def tune_alpha(
     top = max(top, bottom)
     with Descent(criterion, np.ones(()), None, progress) as descent:
         path = _coarse_path(descent, top, (usual, bottom), stride)
-        start = descent.evaluate(_vertex(path), descent.best)
-        limits, budget = (bottom, path[0].place[0] + 2 * stride), len(descent.points) + steps
-        if optimizer is None:
-            negligible = _NEGLIGIBLE * (path[0].value - descent.best.value)
-            descent.run(start, sign_steps(stride / 4), limits, stride / 10, budget, negligible)
-        else:
+        limits, budget = (bottom, path[0].place[0] + 2 * stride), len(descent.points) + 1 + steps
+        around, negligible = _around_best(path), _negligible(path[0], descent.best)
+        if optimizer is not None:
+            start = descent.evaluate(_vertex(around, descent.best), descent.best)
             descent.run(start, optimizer, limits, None, budget)
+        elif len(around) < 3 or _FIRST_STEP * np.ptp(around[:, 1]) >= negligible:
+            # Otherwise the loss is so level that no slope would be worth a step.
+            start = descent.evaluate(_vertex(around, descent.best), descent.best)
+            signs = sign_steps(_FIRST_STEP * stride)
+            descent.run(start, signs, limits, stride / 10, budget, negligible)
 
     best = descent.best
     criterion.folds.report(np.asarray(best.state.status), regularizer)
@@ -176,9 +181,8 @@ def _walk_down(descent: Descent, first: Point, usual: float, bottom: float, stri
     """Past the `usual` end of the path, it goes on towards the `bottom` only while it gains."""
     last, since_gain = first, 0.0
     while last.place[0] > bottom and since_gain < _PATIENCE and last.value < np.inf:
-        before, least = last.value, descent.best.value
+        before, least, negligible = last.value, descent.best.value, _negligible(first, descent.best)
         last = descent.evaluate(np.maximum(last.place - stride, bottom), last, slope=False)
-        negligible = _NEGLIGIBLE * (first.value - least)
         # Beyond a level stretch, a better minimum is more likely than beyond a rise.
         since_gain += 0.5 if last.value - before < negligible else 1
         since_gain *= least - last.value <= negligible
@@ -186,15 +190,24 @@ def _walk_down(descent: Descent, first: Point, usual: float, bottom: float, stri
             return
 
 
-def _vertex(path: list[Point]) -> np.ndarray:
-    """The lowest point of the parabola through the path's best point and its two neighbours."""
+def _negligible(first: Point, best: Point) -> float:
+    """A gain that is small beside all gains so far, and beside the loss that is left."""
+    return _NEGLIGIBLE * min(first.value - best.value, 2 * abs(best.value))
+
+
+def _around_best(path: list[Point]) -> np.ndarray:
+    """A row `(log α, value)` for the path's best point, and for each neighbour that it has."""
     best = int(np.argmin([point.value for point in path]))
-    three = np.array([(*point.place, point.value) for point in path[max(best - 1, 0) : best + 2]])
-    if len(three) < 3 or not np.isfinite(three).all():
-        return path[best].place
-    places, values = (three - three[1]).T
+    return np.array([(*point.place, point.value) for point in path[max(best - 1, 0) : best + 2]])
+
+
+def _vertex(around: np.ndarray, best: Point) -> np.ndarray:
+    """The lowest point of the parabola through three points; the best, if there is none."""
+    if len(around) < 3 or not np.isfinite(around).all():
+        return best.place
+    places, values = (around - around[1]).T
     bend, slope, _ = np.polyfit(places, values, 2)
-    return path[best].place - slope / (2 * bend)
+    return around[1, :1] - slope / (2 * bend)
 
 
 def _rates(

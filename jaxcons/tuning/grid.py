@@ -21,8 +21,8 @@ _WIDE_SPAN, _TALL_SPAN, _SPAN_WITH_NO_END = 1e-2, 1e-4, 1e-7
 def lambda_range(loss: Loss, regularizer: Regularizer) -> tuple[float, float]:
     """A λ so large that the fit is all but the null model, and one so small as to be of no use."""
     if Domain.SIMPLEX not in loss.domain and (top := float(lambda_max(loss, regularizer))) < np.inf:
-        samples = jax.eval_shape(type(loss).residuals, loss, loss.start())
-        tall = samples is not None and len(samples) * samples.shape[1] > loss.start().size
+        samples = jax.eval_shape(_null_residuals, loss)
+        tall = samples is not None and len(samples) * samples.shape[1] > np.prod(loss.params_shape)
         top = top or 1.0  # The fit is zero at every λ.
         return top, top * (_TALL_SPAN if tall else _WIDE_SPAN)
     top = float(_overwhelming(loss, regularizer))
@@ -38,6 +38,10 @@ def as_grid(loss: Loss, regularizer: Regularizer, lams: Any) -> np.ndarray:
         raise ValueError(f"lams must be a count or a non-empty vector, not of shape {lams.shape}")
     enforce(nonnegative("lams", lams))
     return np.sort(lams)[::-1]
+
+
+def _null_residuals(loss: Loss) -> Array | None:
+    return loss.residuals(loss.start())
 
 
 @jax.jit

@@ -255,3 +255,20 @@ def test_a_column_that_is_constant_in_a_standardized_validation_still_counts():
     assert fit.params[0] != 0
     errors = held @ LOSS.coefficients(fit.params) + fit.intercept - Y
     np.testing.assert_allclose(found.losses.item(), np.mean(errors**2) / 2, 1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("seed", "share", "strength"), [(107, 0.3, 10), (109, 0.1, 100)])
+def test_a_strong_signal_is_tuned_to_a_hundredth_of_the_loss_that_is_left(seed, share, strength):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_t(3, (200, 60))
+    X[:, 1:] += 0.7 * X[:, :-1]
+    signal = X @ (rng.normal(size=60) * (rng.random(60) < share))
+    y = strength * signal / signal.std() + rng.normal(size=200)
+    folds = KFold(5, shuffle=True, random_state=0)
+    tuned = jc.tune_alpha(losses.GLM(X, y, intercept=True), reg.L1(), folds, progress=False)
+    peer = LassoCV(
+        alphas=tuned.lam * np.geomspace(8, 1 / 8, 61), cv=folds, tol=1e-9, max_iter=10**5
+    )
+    errors = peer.fit(X, y).mse_path_.mean(axis=1)
+    assert errors[30] < 1.01 * errors.min()
