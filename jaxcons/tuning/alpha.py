@@ -186,7 +186,7 @@ def _walk_down(descent: Descent, first: Point, usual: float, bottom: float, stri
         # Beyond a level stretch, a better minimum is more likely than beyond a rise.
         since_gain += 0.5 if last.value - before < negligible else 1
         since_gain *= least - last.value <= negligible
-        if since_gain and last.place[0] < usual - stride / 2:
+        if since_gain and last.place[0] < usual + stride / 2:
             return
 
 
