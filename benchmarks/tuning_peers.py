@@ -118,9 +118,7 @@ def main(folder: str, contender: str, limit: str) -> None:
     answer = (
         jaxopt_derivative(job) if contender == "jaxopt" else partial(cross_validate, job, contender)
     )
-    Path(folder, "answer.json").write_text(
-        json.dumps(loosest_accurate(answer, job, float(limit)))
-    )
+    Path(folder, "answer.json").write_text(json.dumps(loosest_accurate(answer, job, float(limit))))
 
 
 if __name__ == "__main__":
