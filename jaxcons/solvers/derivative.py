@@ -128,13 +128,12 @@ class Fitted(Objective):
             exact = hessian.__matmul__
             if _repays_a_model(hessian, self.ending.point.params, rows):
                 rough = self._with_remainder(hessian.model(may_copy=True).__matmul__, rows)
-        exact = self._with_remainder(exact, rows)
-        balance = self._balance(rows) if len(saddle.blocks) == 1 else 1.0
+        exact, balance = self._with_remainder(exact, rows), self._balance(saddle, rows)
         return Linearized(saddle, at, exact, rough, self.ending.slack, balance)
 
-    def _balance(self, rows: Array | None) -> Array | float:
+    def _balance(self, saddle: Saddle, rows: Array | None) -> Array | float:
         """`_step` shrinks the system along a curved block, and this restores a unit diagonal."""
-        if not is_smooth_on_face(self.penalty):
+        if len(saddle.blocks) > 1 or not is_smooth_on_face(self.penalty):
             return 1.0
         shrunk = jnp.sqrt(self.ending.diagonal * self.step)
         factors = jnp.broadcast_to(ratio(jnp.ones_like(shrunk), shrunk, 1), self.loss.params_shape)

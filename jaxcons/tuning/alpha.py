@@ -129,16 +129,17 @@ def tune_alpha(
     top = max(top, bottom)
     with Descent(criterion, np.ones(()), None, progress) as descent:
         path = _coarse_path(descent, top, (usual, bottom), stride)
-        limits, budget = (bottom, path[0].place[0] + 2 * stride), len(descent.points) + 1 + steps
         around, negligible = _around_best(path), _negligible(path[0], descent.best)
-        if optimizer is not None:
+        # Where the loss is this level, no slope would be worth one of the default steps.
+        level = len(around) == 3 and _FIRST_STEP * np.ptp(around[:, 1]) < negligible
+        if optimizer is not None or not level:
             start = descent.evaluate(_vertex(around, descent.best), descent.best)
-            descent.run(start, optimizer, limits, None, budget)
-        elif len(around) < 3 or _FIRST_STEP * np.ptp(around[:, 1]) >= negligible:
-            # Otherwise the loss is so level that no slope would be worth a step.
-            start = descent.evaluate(_vertex(around, descent.best), descent.best)
-            signs = sign_steps(_FIRST_STEP * stride)
-            descent.run(start, signs, limits, stride / 10, budget, negligible)
+            limits, budget = (bottom, path[0].place[0] + 2 * stride), len(descent.points) + steps
+            if optimizer is None:
+                signs = sign_steps(_FIRST_STEP * stride)
+                descent.run(start, signs, limits, stride / 10, budget, negligible)
+            else:
+                descent.run(start, optimizer, limits, None, budget)
 
     best = descent.best
     criterion.folds.report(np.asarray(best.state.status), regularizer)
