@@ -28,7 +28,7 @@ from benchmarks.tuning_peers import ACCURACY, Validation, best_time, cv_peers
 from jaxcons import regularizers as reg
 
 _PATIENCE = 240  # Seconds for a peer to climb its whole ladder of tolerances.
-_TURNS = 20
+_TURNS, _REMATCHES = 20, 3
 
 
 def in_peers(python: Path, job: Any, contender: str, limit: float = np.inf) -> dict[str, Any]:
@@ -109,6 +109,12 @@ def alpha_row(task: Regression, python: Path) -> list[str]:
         answer = in_peers(python, job, name, 2 * fastest[1]["seconds"])
         if answer["accurate"] and answer["seconds"] < fastest[1]["seconds"]:
             fastest = name, answer
+    if fastest[1]["accurate"]:
+        name, answer = fastest
+        job.loosest = answer["tol"]
+        for _ in range(_REMATCHES):  # In turns, as the machine's speed drifts.
+            seconds = min(seconds, best_time(run))
+            answer["seconds"] = np.fmin(answer["seconds"], in_peers(python, job, name)["seconds"])
     return [
         f"{held_out_loss(job, tuned.alpha) / grid.mean.min() - 1:+.2%}",
         str(len(tuned.history)),

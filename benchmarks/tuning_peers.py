@@ -29,6 +29,7 @@ class Validation:
     task: Regression
     splits: list[tuple[np.ndarray, np.ndarray]]
     reference: np.ndarray | None = None
+    loosest: float = np.inf  #: The tolerance to start from, once that is known.
 
     def part(self, chosen: np.ndarray | slice, lams: np.ndarray) -> Regression:
         part = replace(self.task, X=self.task.X[chosen], y=self.task.y[chosen])
@@ -46,11 +47,12 @@ def best_time(call: Callable[[], object]) -> float:
 
 
 def loosest_accurate(
-    answer: Callable[[float], np.ndarray], reference: np.ndarray, limit: float = np.inf
+    answer: Callable[[float], np.ndarray], job: Validation, limit: float = np.inf
 ) -> dict[str, Any]:
     """The time at the loosest tolerance whose answer is accurate, or else at the last one tried."""
     answer(TOLERANCES[0])
-    for tol in TOLERANCES[2:]:
+    reference = job.reference
+    for tol in (tol for tol in TOLERANCES[2:] if tol <= job.loosest):
         start = timeit.default_timer()
         found = answer(tol)
         seconds = timeit.default_timer() - start
@@ -116,9 +118,7 @@ def main(folder: str, contender: str, limit: str) -> None:
     answer = (
         jaxopt_derivative(job) if contender == "jaxopt" else partial(cross_validate, job, contender)
     )
-    Path(folder, "answer.json").write_text(
-        json.dumps(loosest_accurate(answer, job.reference, float(limit)))
-    )
+    Path(folder, "answer.json").write_text(json.dumps(loosest_accurate(answer, job, float(limit))))
 
 
 if __name__ == "__main__":
