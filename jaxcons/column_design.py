@@ -64,7 +64,10 @@ class ColumnDesign(Design):
 
     @jax.jit
     def column_peaks(self, weights: Array, center: Array) -> Array:
-        return self._reduced(lambda page: jnp.max(weights * jnp.abs(page), axis=1), center)
+        # Fused with its terms, the maximum takes twice as long.
+        return self._reduced(
+            lambda page: lax.optimization_barrier(weights * jnp.abs(page)).max(axis=1), center
+        )
 
     def gram(self, weights: Array, center: Array) -> Array:
         scaled = lax.optimization_barrier((self.transpose - center[:, None]) * jnp.sqrt(weights))

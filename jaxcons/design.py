@@ -19,6 +19,7 @@ _SHORT = 32
 _ROWS_IN_A_SUM = 32
 
 type _Product = Callable[[Any, Array], Array]
+type _Binary = Callable[[Array, Array], Array]
 
 
 class Design(Node, ABC):
@@ -140,18 +141,26 @@ class DenseDesign(Design):
 
     def column_squares(self, weights: Array, center: Array | None) -> Array:
         center = jnp.zeros((), weights.dtype) if center is None else center
-        if self.matrix.size <= _ENTRIES_IN_CACHE or not on_cpu():
+        if self._cheap_to_copy():
             return matmul(weights, (self.matrix - center) ** 2)
-
-        # Row by row, with no copy of X.
-        def add(total: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
-            return total + row[0] * (row[1] - center) ** 2, None
-
-        zeros = jnp.zeros_like(weights[0] * (self.matrix[0] - center))
-        return lax.scan(add, zeros, (weights, self.matrix), unroll=4)[0]
+        return self._row_by_row(jnp.add, lambda w, row: w * (row - center) ** 2, weights)
 
     def column_peaks(self, weights: Array, center: Array) -> Array:
-        return jnp.max(weights[:, None] * jnp.abs(self.matrix - center), axis=0)
+        if self._cheap_to_copy():
+            return jnp.max(weights[:, None] * jnp.abs(self.matrix - center), axis=0)
+        return self._row_by_row(jnp.maximum, lambda w, row: w * jnp.abs(row - center), weights)
+
+    def _cheap_to_copy(self) -> bool:
+        return self.matrix.size <= _ENTRIES_IN_CACHE or not on_cpu()
+
+    def _row_by_row(self, combine: _Binary, term: _Binary, weights: Array) -> Array:
+        """Each `term(wᵢ, Xᵢ)`, combined over the rows from zero, with no copy of X."""
+        zeros = jnp.zeros_like(term(weights[0], self.matrix[0]))
+
+        def advance(so_far: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
+            return combine(so_far, term(*row)), None
+
+        return lax.scan(advance, zeros, (weights, self.matrix), unroll=4)[0]
 
 
 def dot_rows(matrix: Array, vectors: Array) -> Array:

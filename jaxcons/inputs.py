@@ -1,16 +1,12 @@
 """From what a user passes to arrays, or to an error that names it."""
 
-import warnings
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxcons.arrays import Numeric, is_traced, on_host
-
-_ROWS_TURNED_AT_ONCE = 256  # More would leave the cache, and take three times as long.
 
 
 def as_numeric(values: Any, name: str) -> Numeric:
@@ -81,28 +77,3 @@ def float_dtype(*arrays: Numeric) -> np.dtype:
         (a.dtype for a in arrays if jnp.issubdtype(a.dtype, jnp.floating)), np.dtype(float)
     )
     return jax.dtypes.canonicalize_dtype(np.float64 if dtype.itemsize > 4 else np.float32)
-
-
-def to_device(values: Numeric, dtype: np.dtype, name: str, transposed: bool = False) -> Array:
-    """Convert data, or its transpose, to `dtype`; warn if that rounds away its variation."""
-    if isinstance(values, jax.Array):
-        return (values.T if transposed else values).astype(dtype)
-    if values.dtype.itemsize > dtype.itemsize and values.ndim:
-        low, high = values.min(axis=0), values.max(axis=0)
-        if np.any((low < high) & (high - low < 1e3 * np.finfo(dtype).eps * np.abs(high))):
-            warnings.warn(
-                f"{name} varies so little around its mean that {dtype} keeps under three digits "
-                "of the variation. Pass float64 data and set JAX_ENABLE_X64=1.",
-                stacklevel=3,
-            )
-    values = values.T if transposed else values
-    # JAX adopts a 64-byte aligned buffer as it is; its own copy is several times slower.
-    memory = np.empty(values.size * dtype.itemsize + 64, np.uint8)
-    copy = np.ndarray(values.shape, dtype, memory, offset=-memory.ctypes.data % 64)
-    if transposed:
-        for start in range(0, values.shape[1], _ROWS_TURNED_AT_ONCE):
-            rows = slice(start, start + _ROWS_TURNED_AT_ONCE)
-            copy[:, rows] = values[:, rows]
-    else:
-        copy[...] = values
-    return jax.device_put(copy)

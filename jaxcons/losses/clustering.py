@@ -12,7 +12,7 @@ from jaxcons.arrays import inner, machine_eps, matmul, ratio, shares, varying_li
 from jaxcons.families import Family
 from jaxcons.families.classical import as_family
 from jaxcons.hessians import Hessian
-from jaxcons.inputs import as_matrix, column_names, float_dtype, require_same_columns, to_device
+from jaxcons.inputs import as_matrix, column_names, float_dtype, require_same_columns
 from jaxcons.losses.base import Loss, Point, Samples
 from jaxcons.losses.glm import GLM
 from jaxcons.losses.likelihood import deviance_unit
@@ -28,6 +28,7 @@ from jaxcons.requirements import (
     sample_weights,
 )
 from jaxcons.scales import Scale
+from jaxcons.transfer import to_device
 
 _CANDIDATES_PER_SEED = 4
 _EMPTY_WEIGHT = 1e-6

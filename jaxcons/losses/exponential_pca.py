@@ -10,7 +10,7 @@ from jax import Array
 from jaxcons import noise
 from jaxcons.families import Family
 from jaxcons.families.classical import as_family
-from jaxcons.inputs import as_matrix, float_dtype, to_device
+from jaxcons.inputs import as_matrix, float_dtype
 from jaxcons.losses.base import Loss, Point
 from jaxcons.losses.entries import Offsets
 from jaxcons.losses.entrywise import Entrywise, Terms, observed_entries
@@ -18,6 +18,7 @@ from jaxcons.losses.likelihood import deviance_unit, may_be_white_noise
 from jaxcons.noise.maps import EntryMap, NoiseMap
 from jaxcons.pytree import differ
 from jaxcons.requirements import NoGuarantee, Requirement, enforce
+from jaxcons.transfer import to_device
 
 _OFFSETS = {
     False: (False, False),

@@ -18,7 +18,6 @@ from jaxcons.inputs import (
     column_names,
     float_dtype,
     require_same_columns,
-    to_device,
 )
 from jaxcons.losses.base import Loss, Point, Samples
 from jaxcons.losses.pac_bayes import divergence_rate
@@ -26,6 +25,7 @@ from jaxcons.noise import Bounded, Noise
 from jaxcons.pytree import differ
 from jaxcons.requirements import NoGuarantee, Requirement, enforce, finite
 from jaxcons.scales import Scale
+from jaxcons.transfer import to_device
 
 _MOST_CURVATURE = 0.242  # Of Φ, at ±1.
 _PROBES = np.geomspace(0.25, 16, 7)

@@ -26,7 +26,7 @@ from jaxcons.design import DenseDesign, Design
 from jaxcons.families import Family
 from jaxcons.families.classical import as_family
 from jaxcons.hessians import SoftmaxGram, WeightedGram
-from jaxcons.inputs import as_numeric, column_names, float_dtype, require_same_columns, to_device
+from jaxcons.inputs import as_numeric, column_names, float_dtype, require_same_columns
 from jaxcons.losses.base import Duality, Loss, Point, Samples
 from jaxcons.losses.glm_design import as_design, as_predictors, standardized
 from jaxcons.losses.glm_duality import GLMDuality
@@ -44,6 +44,7 @@ from jaxcons.requirements import (
 )
 from jaxcons.roots import implicit_root
 from jaxcons.tangents import pinned_lazily
+from jaxcons.transfer import to_device
 
 
 class _Fitted(NamedTuple):

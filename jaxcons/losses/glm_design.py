@@ -12,10 +12,10 @@ from jaxcons.arrays import Numeric, ratio, root
 from jaxcons.column_design import ColumnDesign, suits_columns
 from jaxcons.design import DenseDesign, Design
 from jaxcons.hessians import WeightedGram
-from jaxcons.inputs import as_numeric, to_device
-from jaxcons.requirements import enforce, finite
+from jaxcons.inputs import as_numeric
 from jaxcons.sparse import as_sparse, is_sparse, to_design
 from jaxcons.tangents import gated
+from jaxcons.transfer import column_range, require_finite, to_device
 
 
 def as_predictors(X: Any, name: str) -> Any:
@@ -25,7 +25,7 @@ def as_predictors(X: Any, name: str) -> Any:
         raise ValueError(f"{name} must have shape (samples, features), not {X.shape}")
     if is_sparse(X):
         return as_sparse(X, name)
-    enforce(finite(name, X))
+    require_finite(X, name)
     return X
 
 
@@ -37,11 +37,14 @@ def as_design(
     Give weights only if an intercept will make up for that shift. NumPy data is shifted in its
     own precision, before any rounding to float32.
     """
-    if weights is None:
-        return to_design(X, dtype) if is_sparse(X) else _dense_design(X, name, dtype, to_fit), None
     if not is_sparse(X):
-        center = _least_entries(X, weights).astype(dtype)
-        return _dense_design(X - center, name, dtype, to_fit), jnp.asarray(center)
+        less = None if weights is None else _least_entries(X, weights).astype(dtype)
+        # NumPy data has to be copied, and is turned on the way if a fit would repay that.
+        turned = to_fit and isinstance(X, np.ndarray) and suits_columns(*X.shape)
+        matrix = to_device(X, dtype, name, less=less, transposed=turned)
+        return (ColumnDesign if turned else DenseDesign)(matrix), jax.device_put(less)
+    if weights is None:
+        return to_design(X, dtype), None
     center = np.zeros(X.shape[1], dtype)
     # Only a column with every entry stored can be shifted and stay as sparse as it was.
     if hasattr(X, "indptr") and (full := np.diff(X.indptr) == X.shape[0]).any():
@@ -50,13 +53,6 @@ def as_design(
         center[full] = _least_entries(X.data[places], weights)
         X.data[places] -= center[full]
     return to_design(X, dtype), jnp.asarray(center)
-
-
-def _dense_design(X: Numeric, name: str, dtype: np.dtype, to_fit: bool) -> Design:
-    """NumPy data has to be copied, and is turned on the way if a fit would repay that."""
-    if to_fit and isinstance(X, np.ndarray) and suits_columns(*X.shape):
-        return ColumnDesign(to_device(X, dtype, name, transposed=True))
-    return DenseDesign(to_device(X, dtype, name))
 
 
 @partial(jax.jit, static_argnames="given")
@@ -74,14 +70,15 @@ def standardized(
     guard = partial(gated, jnp.isfinite(peaks).all())
     design, center, weights = jax.tree.map(guard, (design, center, weights))
     bounded = design.scaled(ratio(jnp.ones_like(peaks), peaks))
-    spread = peaks * root(WeightedGram(bounded, weights, center is not None).diagonal())
+    gram = WeightedGram(bounded, weights, center is not None)
+    spread = peaks * root(gram.diagonal())
     if center is not None and jnp.issubdtype(given, jnp.floating):
         spread = jnp.where(spread <= 2 * float(jnp.finfo(given).eps) * jnp.abs(center), 0, spread)
     scale = ratio(jnp.ones_like(spread), spread)
     fields = {"design": design.scaled(scale), "scale": scale}
     if center is None:
         return fields
-    constants = jnp.where(spread == 0, center + design.rmatvec(weights), 0)
+    constants = jnp.where(spread == 0, center + peaks * gram.center(), 0)
     return fields | {"center": center * scale, "constants": constants}
 
 
@@ -93,4 +90,5 @@ def _least_entries(X: Numeric, weights: Numeric) -> Numeric:
     """
     if isinstance(weights, np.ndarray) and not weights.all():
         X = X[weights > 0]
-    return X.min(axis=0).clip(min=0) + X.max(axis=0).clip(max=0)
+    low, high = column_range(X)
+    return low.clip(min=0) + high.clip(max=0)

@@ -9,8 +9,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcons.arrays import is_traced
-from jaxcons.inputs import as_numeric, to_device
+from jaxcons.inputs import as_numeric
 from jaxcons.sparse.design import SparseDesign
+from jaxcons.transfer import to_device
 
 _MAX_ENTRIES = 2**29  # With padding, every position must fit in an int32.
 

@@ -155,3 +155,21 @@ def test_a_tall_logistic_path_forms_few_matrices_and_matches_scikit_learn(monkey
     peer = LogisticRegression(alpha=3000 * lams[-1], l1_ratio=1, solver="saga", tol=1e-11)
     assert_allclose(path.params[-1], peer.set_params(max_iter=10_000).fit(X, y).coef_[0], atol=1e-7)
     assert 1 < len(formed) < len(lams)
+
+
+@pytest.mark.parametrize("shape", [(40_001, 53), (1031, 2039)])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_data_copied_by_threads_is_whole_and_is_checked(shape, order):
+    rng = np.random.default_rng(0)
+    X = np.asarray(rng.standard_normal(shape) + 10 * rng.integers(-1, 2, shape[1]), order=order)
+    y, weights = X[:, 0], rng.random(len(X))
+    loss = losses.GLM(X, y, intercept=True, weights=weights, standardize=True)
+    spread = np.sqrt(np.cov(X[:, -5:].T, aweights=weights, ddof=0).diagonal())
+    assert_allclose(1 / loss.scale[-5:], spread)
+    assert_allclose(loss.design.dense() + loss.center, X * loss.scale, atol=1e-13)
+    assert_allclose(loss.center / loss.scale, np.clip(0, X.min(axis=0), X.max(axis=0)))
+    peaks = np.max(weights[:, None] * np.abs(X - X[0]), axis=0)
+    assert_allclose(losses.GLM(X, y).design.column_peaks(weights, X[0]), peaks)
+    X[-1, 7] = np.nan
+    with pytest.raises(ValueError, match=rf"X\[{len(X) - 1}, 7\] is nan"):
+        losses.GLM(X, y)
