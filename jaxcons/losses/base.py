@@ -56,6 +56,7 @@ class DualPoint(NamedTuple):
     gradient: Array  #: `Xᵀu`.
     rounding: Array  #: The rounding error in each entry of `gradient`.
     blur: Array  #: The rounding error in each entry of Xθ.
+    unmoved: bool = False  #: Whether u is known to be `∇f` at θ itself.
 
     def blur_effect(self, slope: Array, curvature: Array) -> Array:
         """How far that error can move a Fenchel-Young term with this slope and curvature in Xθ."""

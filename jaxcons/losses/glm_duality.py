@@ -29,7 +29,7 @@ class GLMDuality(Duality, Node):
         terms = self.column_norms * root(self.loss.mean(residual**2))
         rounding = machine_eps(terms) * (2 + len(residual) ** 0.5 / 4) * terms
         blur = self._blur(point, jnp.sum(self.column_norms * jnp.abs(point.params), axis=0))
-        return DualPoint(residual, point.gradient, rounding, blur)
+        return DualPoint(residual, point.gradient, rounding, blur, unmoved=True)
 
     def careful_dual_point(self, point: Point, direction: Array | None) -> DualPoint:
         loss, (eta, variance, residual) = self.loss, point.cache
@@ -53,8 +53,7 @@ class GLMDuality(Duality, Node):
         if isinstance(shrink, float) and shrink == 0:
             return point.value + inner(loss.weights, loss.counted(rounding))
         exact = partial(family.fenchel_young, eta, loss.y, u)
-        is_quick = dual.residual is residual
-        if is_quick and family.entrywise and 0 < family.concordance < jnp.inf:
+        if dual.unmoved and family.entrywise and 0 < family.concordance < jnp.inf:
             terms = when(jnp.asarray(shrink < _NEAR_ONE), exact, self._at_most(point, 1 - shrink))
         else:
             terms = exact()

@@ -10,31 +10,26 @@ from jax import Array
 from jaxcons.accelerated import Prox
 from jaxcons.arrays import inner, machine_eps, ratio, root
 from jaxcons.hessians import Hessian
-from jaxcons.losses.base import Domain, Duality, Loss, Point
-from jaxcons.pytree import Node
+from jaxcons.losses.base import Domain, Loss, Point
 from jaxcons.regularizers import KL, Regularizer, Separable
 from jaxcons.regularizers.on_symmetric import on_symmetric
 from jaxcons.requirements import expect
 from jaxcons.solvers.restart import Groundwork, Restart
 
 
-class Problem(Node):
-    """The objective `L_n + λR`, for any λ."""
+class Problem(Groundwork):
+    """The objective `L_n + λR`, for any λ. It has a `duality` only if R knows its conjugate too."""
 
     loss: Loss
     regularizer: Regularizer
-    null: Point
-    null_deviance: Array
-    null_hessian: Hessian  #: For a quadratic loss, the Hessian everywhere.
-    null_diagonal: Array
-    duality: Duality | None  #: None unless both the loss and the regularizer know their conjugates.
 
     @classmethod
     def build(cls, loss: Loss, regularizer: Regularizer, restart: Restart | None = None) -> Self:
         known = Groundwork.of(loss) if restart is None else restart.groundwork(loss)
         null = known.null
         term = jax.eval_shape(regularizer.fenchel_young, null.params, null.gradient, null.value)
-        return cls(loss, regularizer, *(known._replace(duality=None) if term is None else known))
+        problem = cls(**vars(known), loss=loss, regularizer=regularizer)
+        return problem._replace(duality=None) if term is None else problem
 
     def with_model(self, loss: Loss) -> "Problem":
         """The problem for a stand-in of the loss, with `tol` in the same unit."""

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, Self, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxcons.arrays import Numeric, varying_like
@@ -62,6 +63,27 @@ class Settings(NamedTuple):
     init: Any = None
     restart: Restart | None = None
     least_gain: Array | None = None  #: That of `Request`.
+
+
+class _Limits(NamedTuple):
+    """Where a fit stops, with the defaults filled in."""
+
+    max_steps: Array
+    tol: Array
+    support_tol: Array
+    slack: Array  #: That of `Ending`.
+    loose: bool  #: Whether `tol` may be above `support_tol`.
+
+    @classmethod
+    def of(cls, settings: Settings, dtype: np.dtype, smooth: bool) -> Self:
+        max_steps, tol, support_tol, *_ = settings
+        default_tol = max(_DEFAULT_TOL[dtype.name], 0 if smooth else _DEFAULT_TOL_WITH_KINKS)
+        tight = _DEFAULT_SUPPORT_TOL[dtype.name]
+        loose = tol is not None or support_tol is not None or default_tol > tight
+        support_tol = jnp.asarray(tight if support_tol is None else support_tol, dtype)
+        tol = jnp.asarray(default_tol if tol is None else tol, dtype)
+        slack = jnp.sqrt(jnp.clip(jnp.minimum(tol, support_tol), tight, _ROUGHEST_SUPPORT) / tight)
+        return cls(jnp.minimum(max_steps, 2**30).astype(jnp.int32), tol, support_tol, slack, loose)
 
 
 def pose(
@@ -138,10 +160,9 @@ def solve_each(
     For a derivative, each solution comes with its `Ending`. A `restart`, which is for one λ, is
     returned up to date. `local` is that of `Request`.
     """
-    max_steps, tol, support_tol, init, restart, least_gain = settings
+    init, restart = settings.init, settings.restart
     wrapped = not (loss.smooth and loss.convex and regularizer.convex)
-    if wrapped:
-        least_gain = None  # The methods around the loop rely on its fits.
+    least_gain = None if wrapped else settings.least_gain  # The wrappers rely on the loop's fits.
     loss = loss.for_many_fits() if lams.size >= _MANY_FITS else loss
     origin = loss.start()
     problem = Problem.build(loss, regularizer.convex_model(origin, origin, 0.0), restart)
@@ -152,13 +173,7 @@ def solve_each(
         if lams.ndim == 0 and restart is None:
             problem = forming_on_demand(problem)
     lams = lams.astype(dtype)
-    default_tol = max(_DEFAULT_TOL[dtype.name], 0 if loss.smooth else _DEFAULT_TOL_WITH_KINKS)
-    tight = _DEFAULT_SUPPORT_TOL[dtype.name]
-    loose = tol is not None or support_tol is not None or default_tol > tight
-    support_tol = jnp.asarray(tight if support_tol is None else support_tol, dtype)
-    tol = jnp.asarray(default_tol if tol is None else tol, dtype)
-    slack = jnp.sqrt(jnp.clip(jnp.minimum(tol, support_tol), tight, _ROUGHEST_SUPPORT) / tight)
-    max_steps = jnp.minimum(max_steps, 2**30).astype(jnp.int32)
+    max_steps, tol, support_tol, slack, loose = _Limits.of(settings, dtype, loss.smooth)
     sound = satisfied(
         [
             *loss.requirements(),
@@ -199,16 +214,7 @@ def solve_each(
         model = last.memory if on_sets else restart.model
         return following, (solution, ending, restart._replace(point=last.point, model=model))
 
-    first = loss.evaluate(regularizer.feasible(origin)) if regularizer.constrained else null
-    if init is not None:
-        # A constraint may have moved since the last fit.
-        if restart is None or regularizer.constrained:
-            given = loss.evaluate(regularizer.feasible(init.astype(dtype)))
-        else:
-            given = restart.point
-        # A start that is worse than none may sit where the loss is flat or overflows.
-        costs = [at.value + regularizer.times(lams.max(), at.params) for at in (given, first)]
-        first = select((costs[0] <= costs[1]) | (max_steps == 0), given, first)
+    first = _first_point(problem, regularizer, lams.max(), settings)
     sound &= jnp.isfinite(first.value)
     memory = kept if on_sets else problem.regularizer.blank_memory(origin)
     start = first, memory if loss.smooth else Multiplier.blank(origin, memory)
@@ -217,6 +223,25 @@ def solve_each(
     order = jnp.argsort(-lams)
     path = lax.scan(solve_one, varying_like(start, sound & (lams > 0)), lams[order])[1]
     return jax.tree.map(lambda field: field[jnp.argsort(order)], path)
+
+
+def _first_point(
+    problem: Problem, regularizer: Regularizer, lam: Array, settings: Settings
+) -> Point:
+    """The caller's start, unless the loss's own is better."""
+    loss, own = problem.loss, problem.null
+    if regularizer.constrained:
+        own = loss.evaluate(regularizer.feasible(loss.start()))
+    if settings.init is None:
+        return own
+    # A constraint may have moved since the last fit.
+    if settings.restart is None or regularizer.constrained:
+        given = loss.evaluate(regularizer.feasible(settings.init.astype(own.params.dtype)))
+    else:
+        given = settings.restart.point
+    # A start that is worse than none may sit where the loss is flat or overflows.
+    costs = [at.value + regularizer.times(lam, at.params) for at in (given, own)]
+    return select((costs[0] <= costs[1]) | (settings.max_steps < 1), given, own)
 
 
 def _lacks_minimum(loss: Loss, regularizer: Regularizer, unpenalized: Array) -> Array | bool:

@@ -7,24 +7,25 @@ from jax import Array
 
 from jaxcons.hessians import Hessian
 from jaxcons.losses.base import Duality, Loss, Point
+from jaxcons.pytree import Node
 from jaxcons.solvers.kept_model import KeptModel
 
 
-class Groundwork(NamedTuple):
+class Groundwork(Node):
     """All that can be worked out from the loss alone."""
 
     null: Point
     null_deviance: Array
-    null_hessian: Hessian
+    null_hessian: Hessian  #: For a quadratic loss, the Hessian everywhere.
     null_diagonal: Array
     duality: Duality | None
 
-    @classmethod
-    def of(cls, loss: Loss) -> "Groundwork":
+    @staticmethod
+    def of(loss: Loss) -> "Groundwork":
         null = loss.null_point()
         hessian = loss.hessian(null)
         model = hessian.model(may_copy=False) if loss.quadratic else hessian
-        return cls(null, loss.null_deviance(null), model, hessian.diagonal(), loss.duality())
+        return Groundwork(null, loss.null_deviance(null), model, hessian.diagonal(), loss.duality())
 
 
 class Restart(NamedTuple):
