@@ -157,8 +157,8 @@ def solve_each(
 ) -> tuple[Solution, Any, Restart | None]:
     """Solve a posed problem for one λ, or for a vector of them in turn.
 
-    For a derivative, each solution comes with its `Ending`. A `restart`, which is for one λ, is
-    returned up to date. `local` is that of `Request`.
+    For a derivative, each solution comes with its `Ending`. A `restart` is returned up to date.
+    `local` is that of `Request`.
     """
     init, restart = settings.init, settings.restart
     wrapped = not (loss.smooth and loss.convex and regularizer.convex)
@@ -208,21 +208,23 @@ def solve_each(
                 diagonal = when(support_tol < 1, lambda: problem.diagonal(last.point), diagonal)
             ending = Ending(last.point, None if on_sets else last.memory, diagonal, slack)
         # A local minimum must not depend on the rest of the path.
-        following = (end.point, end.memory) if regularizer.convex and loss.convex else start
-        if restart is None:
-            return following, (solution, ending, None)
-        model = last.memory if on_sets else restart.model
-        return following, (solution, ending, restart._replace(point=last.point, model=model))
+        independent = lams.ndim and not (regularizer.convex and loss.convex)
+        onward = last if lams.ndim == 0 else end
+        return start if independent else (onward.point, onward.memory), (solution, ending)
 
     first = _first_point(problem, regularizer, lams.max(), settings)
     sound &= jnp.isfinite(first.value)
     memory = kept if on_sets else problem.regularizer.blank_memory(origin)
     start = first, memory if loss.smooth else Multiplier.blank(origin, memory)
     if lams.ndim == 0:
-        return solve_one(start, lams)[1]
-    order = jnp.argsort(-lams)
-    path = lax.scan(solve_one, varying_like(start, sound & (lams > 0)), lams[order])[1]
-    return jax.tree.map(lambda field: field[jnp.argsort(order)], path)
+        (point, memory), found = solve_one(start, lams)
+    else:
+        order, start = jnp.argsort(-lams), varying_like(start, sound & (lams > 0))
+        (point, memory), path = lax.scan(solve_one, start, lams[order])
+        found = jax.tree.map(lambda field: field[jnp.argsort(order)], path)
+    if restart is not None:
+        restart = restart._replace(point=point, model=memory if on_sets else restart.model)
+    return found[0], found[1], restart
 
 
 def _first_point(

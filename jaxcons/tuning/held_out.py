@@ -34,6 +34,15 @@ class FoldFits(NamedTuple):
     status: Array
     restart: Restart | None
 
+    def onward(
+        self, loss: Loss, regularizer: Regularizer, lams: Array, settings: Settings
+    ) -> tuple[Solution, "FoldFits"]:
+        """One fold's next fit, or its next path by falling λ, and what that leaves."""
+        start = settings._replace(init=self.params, restart=self.restart)
+        solution, restart = solve_compiled("auto", loss, regularizer, lams, start)
+        last = -1 if lams.ndim else ...
+        return solution, FoldFits(solution.params[last], solution.status[last], restart)
+
 
 class HeldOutLoss(Node):
     """`params ↦ Σₖ shareₖ · (loss on fold k of the fit without it)`, which JAX can differentiate.
@@ -81,7 +90,7 @@ class HeldOutLoss(Node):
 
     def cold(self) -> FoldFits:
         """A start for the first evaluation."""
-        return _unfitted(self.folds)
+        return unfitted(self.folds)
 
     def warm(self, params: Any, start: FoldFits, for_slope: Any = True) -> tuple[Array, FoldFits]:
         """The criterion and its fits, starting from those of other hyperparameters."""
@@ -90,9 +99,8 @@ class HeldOutLoss(Node):
         settings = self._settings(lam, for_slope)
 
         def fit(loss: Loss, score: Callable[[Solution], Array], lam: Array, last: FoldFits) -> Any:
-            start = settings._replace(init=last.params, restart=last.restart)
-            solution, restart = solve_compiled("auto", loss, regularizer, lam, start)
-            return score(solution), FoldFits(solution.params, solution.status, restart)
+            solution, following = last.onward(loss, regularizer, lam, settings)
+            return score(solution), following
 
         lams = jnp.broadcast_to(jnp.asarray(lam), self.folds.shares.shape)
         scores, fits = self.folds.map(fit, lams, start)
@@ -121,7 +129,8 @@ _warm = jax.jit(HeldOutLoss.warm)
 
 
 @jax.jit
-def _unfitted(folds: Folds) -> FoldFits:
+def unfitted(folds: Folds) -> FoldFits:
+    """What the folds' first fits start from."""
     # With no design to pass over, a restart would save little and hold several copies of θ.
     restart = Restart.of if folds.loss.has_columns else lambda loss: None
     fixed = lax.stop_gradient(folds)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -14,10 +13,11 @@ from jaxcons.progress import progress_bar
 from jaxcons.regularizers import Regularizer
 from jaxcons.solvers import Solution
 from jaxcons.solvers.problem import check_pair
-from jaxcons.solvers.solve import solve, solve_path
+from jaxcons.solvers.program import Settings
+from jaxcons.solvers.solve import as_settings, solve
 from jaxcons.tuning.folds import Folds
 from jaxcons.tuning.grid import as_grid
-from jaxcons.tuning.held_out import fold_options
+from jaxcons.tuning.held_out import FoldFits, fold_options, unfitted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -89,17 +89,17 @@ def cross_validate(
     check_pair(loss, regularizer)
     if rule not in _RULES:
         raise ValueError(f"rule must be one of {list(_RULES)}, not {rule!r}")
-    options, split = fold_options(solve_options), Folds.of(loss, folds, validation, groups, seed)
+    settings = as_settings(**fold_options(solve_options))
+    split = Folds.of(loss, folds, validation, groups, seed)
     lams = as_grid(loss, regularizer, lams)
 
     # Equal chunks share one program, and leave room for the bar between them.
     size = -(-len(lams) // -(-len(lams) // _LAMS_AT_ONCE))
     chunks = np.pad(lams, (0, -len(lams) % size), mode="edge").reshape(-1, size)
-    start = loss.start()
-    start, found = jnp.broadcast_to(start, (len(split.shares), *start.shape)), []
+    fits, found = unfitted(split), []
     with progress_bar(len(lams), "λ", progress) as bar:
         for chunk in chunks:
-            scores, status, start = _along(split, regularizer, chunk, start, options)
+            scores, status, fits = _along(split, regularizer, chunk, fits, settings)
             found.append(jax.device_get((scores, status)))
             bar.update(min(size, len(lams) - bar.n))
     losses, status = (np.hstack(parts)[:, : len(lams)] for parts in zip(*found, strict=True))
@@ -123,12 +123,10 @@ def cross_validate(
 
 @jax.jit
 def _along(
-    split: Folds, regularizer: Regularizer, lams: Array, starts: Array, options: dict[str, Any]
-) -> tuple[Array, Array, Array]:
-    def fit(
-        loss: Loss, score: Callable[[Solution], Array], init: Array
-    ) -> tuple[Array, Array, Array]:
-        path = solve_path(loss, regularizer, lams, init=init, **options)
-        return jax.vmap(score)(path), path.status, path.params[-1]
+    split: Folds, regularizer: Regularizer, lams: Array, fits: FoldFits, settings: Settings
+) -> tuple[Array, Array, FoldFits]:
+    def fit(loss: Loss, score: Callable[[Solution], Array], last: FoldFits) -> Any:
+        path, following = last.onward(loss, regularizer, lams, settings)
+        return jax.vmap(score)(path), path.status, following
 
-    return split.map(fit, starts)
+    return split.map(fit, fits)
