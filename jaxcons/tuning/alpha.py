@@ -2,7 +2,7 @@
 
 import dataclasses
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,7 @@ from jaxcons.theory import rate
 from jaxcons.theory.theorems import breach_of_assumption_b
 from jaxcons.tuning.descent import Descent, Point, Trial, sign_steps
 from jaxcons.tuning.folds import Folds
-from jaxcons.tuning.grid import lambda_range
+from jaxcons.tuning.grid import lambda_range, units_apart
 from jaxcons.tuning.held_out import HeldOutLoss
 
 if TYPE_CHECKING:
@@ -35,6 +35,7 @@ _NEGLIGIBLE = 1e-3
 _FIRST_STEP = 0.25  # Of the descent, in strides.
 _LOWEST = 1e-2  # How far the path may go below the usual end.
 _MOST_STRIDES_UP = 64
+_MARGIN = 1.25  # `units_apart` is a mean, which a column in very small units is well beyond.
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -89,7 +90,7 @@ def tune_alpha(
 
     It lowers λ from `lambda_max` until the loss rises, descends from the best of those points
     unless it is level there, and returns the best α that it tried. If the first is the best, it
-    also raises λ from there.
+    also tries just below it, and above.
 
     Args:
         loss: with all of the data.
@@ -122,22 +123,21 @@ def tune_alpha(
     lams = lambda_range(loss, regularizer)
     if "tol" not in solve_options:
         criterion = criterion.roughly_below(lams[0])
-    top, bottom = (float(np.log(lam / (eps or 1))) for lam in lams)
-    stride = float(np.clip((top - bottom) / _STRIDES_IN_RANGE, *_STRIDES))
     least = float(np.log(min_alpha)) if min_alpha else -np.inf
-    usual, bottom = bottom, max(bottom + float(np.log(_LOWEST)), least)
-    top = max(top, bottom)
+    route = _Route.of(np.divide(lams, eps or 1), float(units_apart(loss, regularizer)), least)
+    stride = route.stride
     with Descent(criterion, np.ones(()), None, progress) as descent:
-        path = _coarse_path(descent, top, (usual, bottom), stride)
-        around, negligible = _around_best(path), _negligible(path[0], descent.best)
+        path = _coarse_path(descent, route)
+        around, negligible = _around_best(path), descent.gain_worth(_NEGLIGIBLE)
         # Where the loss is this level, no slope would be worth one of the default steps.
         level = len(around) == 3 and _FIRST_STEP * np.ptp(around[:, 1]) < negligible
         if optimizer is not None or not level:
             start = descent.evaluate(_vertex(around, descent.best), descent.best)
-            limits, budget = (bottom, path[0].place[0] + 2 * stride), len(descent.points) + steps
+            limits = route.bottom, path[0].place[0] + 2 * stride
+            budget = len(descent.points) + steps
             if optimizer is None:
                 signs = sign_steps(_FIRST_STEP * stride)
-                descent.run(start, signs, limits, stride / 10, budget, negligible)
+                descent.run(start, signs, limits, stride / 10, budget, _NEGLIGIBLE)
             else:
                 descent.run(start, optimizer, limits, None, budget)
 
@@ -155,16 +155,37 @@ def _at_alpha(regularizer: Regularizer, eps: Array, alpha: Array) -> tuple[Regul
     return regularizer, alpha * eps
 
 
-def _coarse_path(
-    descent: Descent, top: float, ends: tuple[float, float], stride: float
-) -> list[Point]:
+class _Route(NamedTuple):
+    """The coarse path's landmarks, in log α."""
+
+    top: float
+    entry: float  #: Only from here down can most columns enter, so a rise above it tells nothing.
+    usual: float  #: Past this end, the path goes on only while it gains.
+    bottom: float
+    stride: float
+
+    @classmethod
+    def of(cls, alphas: np.ndarray, apart: float, least: float) -> "_Route":
+        """From `lambda_range` as values of α, `units_apart`, and the least log α allowed."""
+        top, end = map(float, np.log(alphas))
+        stride = float(np.clip((top - end) / _STRIDES_IN_RANGE, *_STRIDES))
+        delay = _MARGIN * float(np.log(apart))
+        bottom = max(end - delay + float(np.log(_LOWEST)), least)
+        return cls(max(top, bottom), top - delay, end - delay, bottom, stride)
+
+
+def _coarse_path(descent: Descent, route: _Route) -> list[Point]:
     """Points by falling α, which keep the descent out of the flat part and of shallow minima."""
-    first = descent.evaluate(np.array([top]), slope=False)
+    first = descent.evaluate(np.array([route.top]), slope=False)
     if np.any(first.state.status == Status.INVALID_INPUT):
         descent.explain_failure(first)
-    _walk_down(descent, first, *ends, stride)
+    _walk_down(descent, first, route)
+    # A weak signal's minimum may lie within the first stride, and no slope leads there from above.
+    for place in route.top - route.stride / np.array([[2], [4]]):
+        if descent.best is first and first.value < np.inf and place > route.bottom:
+            descent.evaluate(place, first, slope=False)
     if descent.best is first:
-        _walk_up(descent, first, stride)
+        _walk_up(descent, first, route.stride)
     if descent.best.value == np.inf:
         descent.explain_failure(first)
     return sorted(descent.points, key=lambda point: -point.place[0])
@@ -178,22 +199,17 @@ def _walk_up(descent: Descent, last: Point, stride: float) -> None:
             return
 
 
-def _walk_down(descent: Descent, first: Point, usual: float, bottom: float, stride: float) -> None:
-    """Past the `usual` end of the path, it goes on towards the `bottom` only while it gains."""
-    last, since_gain = first, 0.0
+def _walk_down(descent: Descent, last: Point, route: _Route) -> None:
+    (_, entry, usual, bottom, stride), since_gain = route, 0.0
     while last.place[0] > bottom and since_gain < _PATIENCE and last.value < np.inf:
-        before, least, negligible = last.value, descent.best.value, _negligible(first, descent.best)
+        before, least, negligible = last.value, descent.best.value, descent.gain_worth(_NEGLIGIBLE)
         last = descent.evaluate(np.maximum(last.place - stride, bottom), last, slope=False)
         # Beyond a level stretch, a better minimum is more likely than beyond a rise.
-        since_gain += 0.5 if last.value - before < negligible else 1
-        since_gain *= least - last.value <= negligible
+        rise = last.value - before
+        since_gain += 0 if rise < -negligible else 0.5 if rise < negligible else 1
+        since_gain *= least - last.value <= negligible and last.place[0] < entry
         if since_gain and last.place[0] < usual + stride / 2:
             return
-
-
-def _negligible(first: Point, best: Point) -> float:
-    """A gain that is small beside all gains so far, and beside the loss that is left."""
-    return _NEGLIGIBLE * min(first.value - best.value, 2 * abs(best.value))
 
 
 def _around_best(path: list[Point]) -> np.ndarray:

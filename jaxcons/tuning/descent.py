@@ -103,6 +103,10 @@ class Descent:
         self.bar.update()
         return point
 
+    def gain_worth(self, share: float) -> float:
+        """That share of all gains so far, or of twice the loss that is left if that is less."""
+        return share * min(self.points[0].value - self.best.value, 2 * abs(self.best.value))
+
     def run(
         self,
         here: Point,
@@ -115,7 +119,8 @@ class Descent:
         """Descend, for so many evaluations in all; say whether the steps died down.
 
         With no `tol`, steps are judged by the longest so far, which suits any learning rate. It
-        takes three short ones in a row, since momentum also makes one as it turns.
+        takes three short ones in a row, since momentum also makes one as it turns. It also stops
+        at a step that promises less than the `gain_worth` of `negligible`.
         """
         memory, move, lengths = _begin(optimizer, here.place), None, list[float]()
         while True:
@@ -129,7 +134,7 @@ class Descent:
             )
             # No step is left to take if each slope presses against a bound, or is flat.
             small |= np.array_equal(np.clip(here.place - np.sign(here.slope), *limits), here.place)
-            small |= abs(step @ here.slope) < negligible
+            small |= abs(step @ here.slope) < self.gain_worth(negligible)
             if small and not _reaches(here.place, target, limits):
                 return True
             if len(self.points) >= steps:

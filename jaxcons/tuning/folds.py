@@ -1,7 +1,7 @@
 """Folds as masks on a loss's samples, so that all of them share its data and one program."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from numbers import Integral
 from typing import Any, Self
 
@@ -111,16 +111,30 @@ def as_splits(folds: Any, X: Any, y: Any, groups: Any) -> list[tuple[np.ndarray,
     """The rows that each fold of a splitter, or of pairs of indices or masks, fits and tests."""
     from sklearn.model_selection import check_cv
 
+    if isinstance(folds, list | tuple) and not all(map(_is_pair, folds)):
+        raise ValueError("folds must be a list of pairs, such as [(train, test)] for one split")
     splitter, rows = check_cv(folds), np.arange(X.shape[0])
     shape = splitter.get_n_splits(X, y, groups), len(rows)
     require_room("a mask per fold", shape, float, "use fewer folds", copies=2)
-    pairs = list(splitter.split(X, y, groups))
+    try:
+        pairs = list(splitter.split(X, y, groups))
+    except TypeError as error:
+        if y is not None:
+            raise
+        raise ValueError(
+            f"folds={splitter!r:.80} failed, and may need classes, which these responses are not; "
+            "pass its splits, as in folds=list(splitter.split(X, labels))"
+        ) from error
     if not pairs:
         raise ValueError("folds gave no split; a generator can be used only once")
     try:
         return [(rows[np.asarray(train)], rows[np.asarray(test)]) for train, test in pairs]
     except IndexError as error:
         raise ValueError(f"each fold must choose among the {len(rows)} samples: {error}") from None
+
+
+def _is_pair(split: Any) -> bool:
+    return isinstance(split, Collection) and len(split) == 2 and all(map(np.ndim, split))
 
 
 def _masks(loss: Loss, folds: Any, groups: Any, seed: int) -> np.ndarray:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcons.arrays import inner
+from jaxcons.arrays import inner, ratio, root
 from jaxcons.inputs import as_parameter
 from jaxcons.losses import Loss
 from jaxcons.losses.base import Domain
@@ -29,6 +29,21 @@ def lambda_range(loss: Loss, regularizer: Regularizer) -> tuple[float, float]:
     return top, top * _SPAN_WITH_NO_END
 
 
+@jax.jit
+def units_apart(loss: Loss, regularizer: Regularizer) -> Array:
+    """How many times dearer the penalty is because most columns are not in the largest units.
+
+    One column in large units sets λmax, and the others enter only at a λ so many times smaller.
+    """
+    if not loss.has_columns:
+        return jnp.ones(())
+    null = loss.null_point()
+    scales = root(loss.hessian(null).diagonal())
+    step = -ratio(null.gradient, scales**2)
+    apart = _growth(regularizer, step) / _growth(regularizer, step * scales / scales.max())
+    return jnp.where((apart > 1) & (apart < jnp.inf), apart, 1)
+
+
 def as_grid(loss: Loss, regularizer: Regularizer, lams: Any) -> np.ndarray:
     """The values that are given, or so many over `lambda_range`, with the largest first."""
     if isinstance(lams, int | np.integer):
@@ -44,6 +59,11 @@ def _null_residuals(loss: Loss) -> Array | None:
     return loss.residuals(loss.start())
 
 
+def _growth(regularizer: Regularizer, step: Array) -> Array:
+    """The slope of R as a step lengthens. Unlike its value, that holds no constant."""
+    return jax.jvp(regularizer, (step,), (step,))[1]
+
+
 @jax.jit
 def _overwhelming(loss: Loss, regularizer: Regularizer) -> Array:
     """For a penalty such as ridge, which has no λmax: even a short step costs too much."""
@@ -54,5 +74,5 @@ def _overwhelming(loss: Loss, regularizer: Regularizer) -> Array:
         return 10 * rough
     step = -null.gradient / curvature
     # The λ at which the two slopes cancel follows the units of y, as the gradient alone does not.
-    even = -inner(null.gradient, step) / jax.jvp(regularizer, (step,), (step,))[1]
+    even = -inner(null.gradient, step) / _growth(regularizer, step)
     return 10 * jnp.where((even > 0) & (even < jnp.inf), 2 * even, rough)

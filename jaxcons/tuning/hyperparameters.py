@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from optax import GradientTransformation
 
 _FIRST_STEP, _TOL = 0.7, 0.05
+_NEGLIGIBLE = 1e-5  # A weight on its way to zero would take full steps for ever.
 _WAY_DOWN, _TRIES_DOWN = np.log(3), 12
 
 
@@ -43,10 +44,11 @@ def tune(
         optimizer: from optax, for the logarithms. By default each moves against the sign of its
             gradient, by a step that halves when the sign turns.
         args: data for a function. Passing it here compiles faster than closing over it.
-        bounds: `(lower, upper)`, each a number, or a pytree like `params`.
+        bounds: `(lower, upper)`, each a number or None, or a pytree of those like `params`.
         steps: the most evaluations.
-        tol: stop once no logarithm moves by more than this. By default that is 0.05, and
-            an `optimizer` stops after three steps under a hundredth of its longest.
+        tol: stop once no logarithm moves by more than this. By default that is 0.05, and it
+            also stops where the objective is level. An `optimizer` stops by default after three
+            steps under a hundredth of its longest.
         progress: whether to show a bar; by default, in a terminal or a notebook.
 
     >>> tuned = jc.tune(lambda p: (p["a"] - 3) ** 2 + p["b"] + 1 / p["b"], {"a": 1.0, "b": 9.0})
@@ -58,13 +60,14 @@ def tune(
         raise ValueError(f"params must hold at least one number, not {params!r}")
     flat, unravel = ravel_pytree(params)
     start = np.asarray(flat, float)
-    low, high = (_like(bound, params) for bound in bounds)
+    low, high = (_like(bound, params, end) for bound, end in zip(bounds, (0, np.inf), strict=True))
     enforce(positive("params", start), nonnegative("the lower bounds", low))
     enforce(Requirement("params", "lie within the bounds", start, (low <= flat) & (flat <= high)))
     steps = as_count(steps, "steps", 1)
     if tol is not None:
         tol = float(as_scalar(tol, "tol"))
         enforce(nonnegative("tol", np.asarray(tol)))
+    negligible = _NEGLIGIBLE if optimizer is None and tol is None else 0.0
     if optimizer is None:
         optimizer, tol = sign_steps(_FIRST_STEP), _TOL if tol is None else tol
     criterion: Any = objective
@@ -85,7 +88,7 @@ def tune(
             if first.slope.any() or not (first.place > limits[0]).any():
                 break
             first = descent.evaluate(np.maximum(first.place - _WAY_DOWN, limits[0]), first)
-        converged = descent.run(first, optimizer, limits, tol, steps)
+        converged = descent.run(first, optimizer, limits, tol, steps, negligible)
 
     best = descent.best
     if not any(point.slope.any() for point in descent.points):
@@ -117,8 +120,11 @@ class _Plain(NamedTuple):
         return self.function(params, *self.args), None
 
 
-def _like(bound: Any, params: Any) -> np.ndarray:
+def _like(bound: Any, params: Any, unbounded: float) -> np.ndarray:
     """A bound for each entry of the flat hyperparameters."""
+    bound = jax.tree.map(
+        lambda x: unbounded if x is None else x, bound, is_leaf=lambda x: x is None
+    )
     leaves = jax.tree.leaves(jax.tree.broadcast(bound, params))
     pairs = zip(leaves, jax.tree.leaves(params), strict=True)
     return np.concatenate([np.broadcast_to(x, leaf.shape).ravel() for x, leaf in pairs]).astype(

@@ -5,8 +5,8 @@ import numpy as np
 import optax
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.linear_model import Lasso, LassoCV
-from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut
+from sklearn.linear_model import Lasso, LassoCV, Ridge
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, LeaveOneOut, StratifiedKFold
 
 import jaxcons as jc
 from jaxcons import families, losses, noise
@@ -188,6 +188,8 @@ def test_a_matrix_with_no_rate_is_tuned_on_held_out_entries():
         (lambda: jc.cross_validate(LOSS, LASSO, [-1.0]), "lams must"),
         (lambda: jc.cross_validate(LOSS, LASSO, folds=100), "n_splits"),
         (lambda: jc.cross_validate(LOSS, LASSO, folds=iter([])), "no split"),
+        (lambda: jc.cross_validate(LOSS, LASSO, folds=next(SPLITTER.split(X))), "list of pairs"),
+        (lambda: jc.cross_validate(LOSS, LASSO, folds=StratifiedKFold(5)), "may need classes"),
         (lambda: jc.cross_validate(losses.Custom(jax.numpy.sum, [1.0]), LASSO), "validation="),
         (lambda: jc.tune_alpha(LOSS, LASSO, validation=losses.GLM(X, Y)), "an intercept"),
         (lambda: jc.tune_alpha(LOSS, reg.TotalVariation(), min_alpha=1), "no scale"),
@@ -272,3 +274,39 @@ def test_a_strong_signal_is_tuned_to_a_hundredth_of_the_loss_that_is_left(seed, 
     )
     errors = peer.fit(X, y).mse_path_.mean(axis=1)
     assert errors[30] < 1.01 * errors.min()
+
+
+def least_on_a_grid(model, X, y, lams):
+    """scikit-learn's least held-out loss."""
+    search = GridSearchCV(model, {"alpha": lams}, scoring="neg_mean_squared_error", cv=SPLITTER)
+    return -search.fit(X, y).best_score_ / 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("column", "unit"), [(-1, 1e3), (0, 1e4), (0, 1e-4)])
+@pytest.mark.parametrize(
+    ("penalty", "model"), [(LASSO, Lasso(tol=1e-8, max_iter=10**5)), (reg.Tikhonov(), Ridge())]
+)
+def test_a_column_in_other_units_does_not_end_the_search(column, unit, penalty, model):
+    rng = np.random.default_rng(1)
+    X = rng.standard_normal((120, 40))
+    y = X[:, :3] @ [3, -2, 1] + rng.standard_normal(120)
+    X[:, column] *= unit
+    tuned = jc.tune_alpha(losses.GLM(X, y, intercept=True), penalty, SPLITTER)
+    assert tuned.value < 1.01 * least_on_a_grid(model, X, y, np.geomspace(1e-9, 1e3, 49))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 1, 7, 22, 27])
+def test_a_weak_signal_is_found_just_below_lambda_max(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((120, 40))
+    y = 0.35 * X[:, 0] + rng.standard_normal(120)
+    tuned = jc.tune_alpha(losses.GLM(X, y, intercept=True), LASSO, SPLITTER)
+    assert tuned.value < 1.01 * least_on_a_grid(Lasso(), X, y, np.geomspace(0.03, 1, 30))
+
+
+def test_a_hyperparameter_on_its_way_to_zero_does_not_use_up_the_steps():
+    tuned = jc.tune(lambda x: 1 + x, 1.0, bounds=(None, 2))
+    assert tuned.converged
+    assert 1e-8 < tuned.params < 1e-4
