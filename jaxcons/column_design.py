@@ -41,10 +41,10 @@ class ColumnDesign(Design):
         return dot_rows(self.transpose, values)
 
     def careful_rmatvec(self, values: Array) -> Array:
-        def product(start: Array | int, u: Array) -> Array:
-            return dot_rows(lax.dynamic_slice_in_dim(self.transpose, start, len(u), axis=1), u)
+        return sum_by_blocks(lambda start, u: self.rows(start, len(u)).rmatvec(u), values)
 
-        return sum_by_blocks(product, values)
+    def rows(self, start: Array | int, count: int) -> "ColumnDesign":
+        return ColumnDesign(lax.dynamic_slice_in_dim(self.transpose, start, count, axis=1))
 
     def absolute(self) -> "ColumnDesign":
         return ColumnDesign(jnp.abs(self.transpose))
@@ -69,8 +69,9 @@ class ColumnDesign(Design):
             lambda page: lax.optimization_barrier(weights * jnp.abs(page)).max(axis=1), center
         )
 
-    def gram(self, weights: Array, center: Array) -> Array:
-        scaled = lax.optimization_barrier((self.transpose - center[:, None]) * jnp.sqrt(weights))
+    def _gram_at_once(self, weights: Array, center: Array) -> Array:
+        centered = (self.transpose - center[:, None]).astype(weights.dtype)
+        scaled = lax.optimization_barrier(centered * jnp.sqrt(weights))
         return matmul(scaled, scaled.T)
 
     def _reduced(self, reduce: Callable[[Array], Array], center: Array | None) -> Array:

@@ -86,8 +86,23 @@ class Design(Node, ABC):
         return jnp.sum(self.dense() ** 2, axis=1)
 
     def gram(self, weights: Array, center: Array) -> Array:
-        """The p x p matrix `(X − center)ᵀ diag(w) (X − center)`."""
-        scaled = (self.dense() - center) * jnp.sqrt(weights)[:, None]
+        """The p x p matrix `(X − center)ᵀ diag(w) (X − center)`, in the precision of w."""
+        n, p = self.shape
+        parts = n // max(_ENTRIES_IN_CACHE // p, 2 * p) if on_cpu() else 1
+        if parts < 2:
+            return self._gram_at_once(weights, center)
+
+        def of_rows(start: Array | int, w: Array) -> Array:
+            return self.rows(start, len(w))._gram_at_once(w, center)
+
+        return sum_by_blocks(of_rows, weights, -(-n // parts))
+
+    def rows(self, start: Array | int, count: int) -> "Design":
+        """The design made of some rows in a run."""
+        return DenseDesign(lax.dynamic_slice_in_dim(self.dense(), start, count))
+
+    def _gram_at_once(self, weights: Array, center: Array) -> Array:
+        scaled = (self.dense() - center).astype(weights.dtype) * jnp.sqrt(weights)[:, None]
         # A batch of short products is faster than a long and narrow one, if XLA keeps it unfused.
         n, p = scaled.shape
         blocks = max(1, n // max(128, 2 * p))
@@ -123,10 +138,7 @@ class DenseDesign(Design):
         return combine_rows(self.matrix, values)
 
     def careful_rmatvec(self, values: Array) -> Array:
-        def product(start: Array | int, u: Array) -> Array:
-            return combine_rows(lax.dynamic_slice_in_dim(self.matrix, start, len(u)), u)
-
-        return sum_by_blocks(product, values)
+        return sum_by_blocks(lambda start, u: self.rows(start, len(u)).rmatvec(u), values)
 
     def absolute(self) -> "DenseDesign":
         return DenseDesign(jnp.abs(self.matrix))
@@ -194,10 +206,12 @@ def _derivative(skipping: _Product, whole: _Product, primals: Any, tangents: Any
     return on_support(skipping, whole, *primals), change
 
 
-def sum_by_blocks(product: Callable[[Array | int, Array], Array], values: Array) -> Array:
-    """`Design.careful_rmatvec`, given `product(start, u) = X[start : start + len(u)]ᵀ u`."""
+def sum_by_blocks(
+    product: Callable[[Array | int, Array], Array], values: Array, rows: int = _ROWS_IN_A_SUM
+) -> Array:
+    """The sum of `product(start, values[start : start + rows])`, which is linear in the values."""
     n = len(values)
-    rows = min(n, _ROWS_IN_A_SUM)
+    rows = min(n, rows)
 
     def add_block(block: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
         total, lost = sums

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxcons.arrays import machine_eps, matmul, ratio, root
 from jaxcons.design import DenseDesign, Design
@@ -133,12 +134,12 @@ class WeightedGram(Hessian, Node):
         shares = self.design.densities()
         return shares if shares is None or self.weights.ndim == 1 else shares[:, None]
 
-    def dense(self) -> Array:
+    def dense(self, dtype: DTypeLike | None = None) -> Array:
         """The p x p matrix of a single task."""
         way_out = "use fewer columns, or give `bounds` a function b of your own"
         require_room("the Hessian", 2 * self.design.shape[1:], self.weights.dtype, way_out)
         center = self.center()
-        gram = self.design.gram(self.weights, center)
+        gram = self.design.gram(jnp.asarray(self.weights, dtype), center)
         varies = self._unless_constant(jnp.diagonal(gram), center) != 0
         return jnp.where(varies & varies[:, None], gram, 0)
 
@@ -155,7 +156,7 @@ class WeightedGram(Hessian, Node):
                 return self._replace(design=DenseDesign(self.design.dense())).model(may_copy=True)
             return self  # Its products wait on indices, so float32 would gain little.
         if self.forms_matrix():
-            matrix = _single(self._task(self.weights.ravel())).dense()
+            matrix = self._task(self.weights.ravel()).dense(jnp.float32)
             return _SinglePrecision(DenseHessian(matrix, self.weights.ndim > 1), self.weights.dtype)
         return self.in_single_precision() if may_copy else self
 

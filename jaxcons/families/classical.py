@@ -59,7 +59,7 @@ class Bernoulli(Family):
         return jax.nn.softplus(eta)
 
     def mean(self, eta: Array) -> Array:
-        return jax.nn.sigmoid(eta)
+        return _chances(eta)[0]
 
     def variance(self, eta: Array) -> Array:
         success, failure = _chances(eta)
