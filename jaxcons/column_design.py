@@ -69,9 +69,9 @@ class ColumnDesign(Design):
             lambda page: lax.optimization_barrier(weights * jnp.abs(page)).max(axis=1), center
         )
 
-    def _gram_at_once(self, weights: Array, center: Array) -> Array:
-        centered = (self.transpose - center[:, None]).astype(weights.dtype)
-        scaled = lax.optimization_barrier(centered * jnp.sqrt(weights))
+    def _gram_at_once(self, roots: Array, center: Array) -> Array:
+        centered = (self.transpose - center[:, None]).astype(roots.dtype)
+        scaled = lax.optimization_barrier(centered * roots)
         return matmul(scaled, scaled.T)
 
     def _reduced(self, reduce: Callable[[Array], Array], center: Array | None) -> Array:

@@ -87,22 +87,22 @@ class Design(Node, ABC):
 
     def gram(self, weights: Array, center: Array) -> Array:
         """The p x p matrix `(X − center)ᵀ diag(w) (X − center)`, in the precision of w."""
-        n, p = self.shape
+        (n, p), roots = self.shape, jnp.sqrt(weights)
         parts = n // max(_ENTRIES_IN_CACHE // p, 2 * p) if on_cpu() else 1
         if parts < 2:
-            return self._gram_at_once(weights, center)
+            return self._gram_at_once(roots, center)
 
-        def of_rows(start: Array | int, w: Array) -> Array:
-            return self.rows(start, len(w))._gram_at_once(w, center)
+        def of_rows(start: Array | int, roots: Array) -> Array:
+            return self.rows(start, len(roots))._gram_at_once(roots, center)
 
-        return sum_by_blocks(of_rows, weights, -(-n // parts))
+        return sum_by_blocks(of_rows, roots, -(-n // parts))
 
     def rows(self, start: Array | int, count: int) -> "Design":
         """The design made of some rows in a run."""
         return DenseDesign(lax.dynamic_slice_in_dim(self.dense(), start, count))
 
-    def _gram_at_once(self, weights: Array, center: Array) -> Array:
-        scaled = (self.dense() - center).astype(weights.dtype) * jnp.sqrt(weights)[:, None]
+    def _gram_at_once(self, roots: Array, center: Array) -> Array:
+        scaled = (self.dense() - center).astype(roots.dtype) * roots[:, None]
         # A batch of short products is faster than a long and narrow one, if XLA keeps it unfused.
         n, p = scaled.shape
         blocks = max(1, n // max(128, 2 * p))
@@ -209,7 +209,7 @@ def _derivative(skipping: _Product, whole: _Product, primals: Any, tangents: Any
 def sum_by_blocks(
     product: Callable[[Array | int, Array], Array], values: Array, rows: int = _ROWS_IN_A_SUM
 ) -> Array:
-    """The sum of `product(start, values[start : start + rows])`, which is linear in the values."""
+    """The sum of `product(start, values[start : start + rows])`, in which a zero adds nothing."""
     n = len(values)
     rows = min(n, rows)
 

@@ -207,10 +207,11 @@ def solve_each(
                 diagonal = varying_like(diagonal, last.point.value)
                 diagonal = when(support_tol < 1, lambda: problem.diagonal(last.point), diagonal)
             ending = Ending(last.point, None if on_sets else last.memory, diagonal, slack)
+        if lams.ndim == 0:
+            return (last.point, last.memory), (solution, ending)
         # A local minimum must not depend on the rest of the path.
-        independent = lams.ndim and not (regularizer.convex and loss.convex)
-        onward = last if lams.ndim == 0 else end
-        return start if independent else (onward.point, onward.memory), (solution, ending)
+        following = (end.point, end.memory) if regularizer.convex and loss.convex else start
+        return following, (solution, ending)
 
     first = _first_point(problem, regularizer, lams.max(), settings)
     sound &= jnp.isfinite(first.value)

@@ -16,6 +16,7 @@ from jaxcons.requirements import as_count, enforce, nonnegative
 from jaxcons.solvers import lambda_max
 
 _WIDE_SPAN, _TALL_SPAN, _SPAN_WITH_NO_END = 1e-2, 1e-4, 1e-7
+_FARTHEST_APART = 1e16
 
 
 def lambda_range(loss: Loss, regularizer: Regularizer) -> tuple[float, float]:
@@ -41,7 +42,7 @@ def units_apart(loss: Loss, regularizer: Regularizer) -> Array:
     scales = root(loss.hessian(null).diagonal())
     step = -ratio(null.gradient, scales**2)
     apart = _growth(regularizer, step) / _growth(regularizer, step * scales / scales.max())
-    return jnp.where((apart > 1) & (apart < jnp.inf), apart, 1)
+    return jnp.where(jnp.isfinite(apart), jnp.clip(apart, 1, _FARTHEST_APART), 1)
 
 
 def as_grid(loss: Loss, regularizer: Regularizer, lams: Any) -> np.ndarray:

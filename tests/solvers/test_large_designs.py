@@ -173,3 +173,14 @@ def test_data_copied_by_threads_is_whole_and_is_checked(shape, order):
     X[-1, 7] = np.nan
     with pytest.raises(ValueError, match=rf"X\[{len(X) - 1}, 7\] is nan"):
         losses.GLM(X, y)
+
+
+@pytest.mark.parametrize("shape", [(40_001, 53), (9001, 131)])
+def test_a_gram_matrix_summed_by_blocks_counts_each_row_once(shape):
+    rng = np.random.default_rng(0)
+    X, center = rng.standard_normal(shape), rng.random(shape[1])
+    weights, change = rng.random((2, len(X)))
+    design = losses.GLM(X, X[:, 0]).design
+    found = jax.jit(lambda X, w: jax.jvp(lambda w: X.gram(w, center), (w,), (change,)))
+    expected = [(X - center).T * w @ (X - center) for w in (weights, change)]
+    assert_allclose(found(design, weights), expected, atol=1e-8)
