@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jaxcons.arrays import matmul, on_cpu, varying_like
 from jaxcons.control import across_lanes
-from jaxcons.design import Design, combine_rows, dot_rows, on_support, sum_by_blocks
+from jaxcons.design import Design, combine_rows, dot_rows, on_support
 
 _LEAST_COLUMNS, _LEAST_ENTRIES = 128, 2**16
 _ENTRIES_IN_A_PAGE = 2**16
@@ -39,9 +39,6 @@ class ColumnDesign(Design):
 
     def rmatvec(self, values: Array) -> Array:
         return dot_rows(self.transpose, values)
-
-    def careful_rmatvec(self, values: Array) -> Array:
-        return sum_by_blocks(lambda start, u: self.rows(start, len(u)).rmatvec(u), values)
 
     def rows(self, start: Array | int, count: int) -> "ColumnDesign":
         return ColumnDesign(lax.dynamic_slice_in_dim(self.transpose, start, count, axis=1))

@@ -46,10 +46,6 @@ class Design(Node, ABC):
         """`Xᵀ u`."""
 
     @abstractmethod
-    def careful_rmatvec(self, values: Array) -> Array:
-        """`Xᵀ u`, to within about one rounding of `|X|ᵀ |u|`, however many rows there are."""
-
-    @abstractmethod
     def absolute(self) -> "Design":
         """`|X|`, entry by entry."""
 
@@ -68,6 +64,10 @@ class Design(Node, ABC):
     @abstractmethod
     def column_peaks(self, weights: Array, center: Array) -> Array:
         """`maxᵢ wᵢ |Xᵢⱼ − centerⱼ|` for each column j."""
+
+    def careful_rmatvec(self, values: Array) -> Array:
+        """`Xᵀ u`, to within about one rounding of `|X|ᵀ |u|`, however many rows there are."""
+        return _sum_by_blocks(lambda start, u: self.rows(start, len(u)).rmatvec(u), values)
 
     def matvec_on_support(self, params: Array) -> Array:
         """`X θ`, for a θ that may well be mostly zeros."""
@@ -95,7 +95,7 @@ class Design(Node, ABC):
         def of_rows(start: Array | int, roots: Array) -> Array:
             return self.rows(start, len(roots))._gram_at_once(roots, center)
 
-        return sum_by_blocks(of_rows, roots, -(-n // parts))
+        return _sum_by_blocks(of_rows, roots, -(-n // parts))
 
     def rows(self, start: Array | int, count: int) -> "Design":
         """The design made of some rows in a run."""
@@ -136,9 +136,6 @@ class DenseDesign(Design):
 
     def rmatvec(self, values: Array) -> Array:
         return combine_rows(self.matrix, values)
-
-    def careful_rmatvec(self, values: Array) -> Array:
-        return sum_by_blocks(lambda start, u: self.rows(start, len(u)).rmatvec(u), values)
 
     def absolute(self) -> "DenseDesign":
         return DenseDesign(jnp.abs(self.matrix))
@@ -206,7 +203,7 @@ def _derivative(skipping: _Product, whole: _Product, primals: Any, tangents: Any
     return on_support(skipping, whole, *primals), change
 
 
-def sum_by_blocks(
+def _sum_by_blocks(
     product: Callable[[Array | int, Array], Array], values: Array, rows: int = _ROWS_IN_A_SUM
 ) -> Array:
     """The sum of `product(start, values[start : start + rows])`, in which a zero adds nothing."""
