@@ -20,7 +20,7 @@ from jaxcons.solvers.solution import Status
 
 _RELAXATION = 1.8
 _STEPS_PER_STAGE = 10, 100
-_FIRST_STEP, _STEP_RANGE = 0.3, (1e-3, 1e2)  # In units of the heaviest entry's.
+_FIRST_STEP, _STEP_RANGE = 1.0, (1e-3, 1e2)  # In units of the heaviest entry's.
 _IDLE_STAGES_BEFORE_STALL = 100
 
 
@@ -94,7 +94,13 @@ def douglas_rachford(
         going = status < 0
 
         # A shorter step moves the multiplier faster, and θ more slowly.
-        balance = jnp.clip(ratio(dual_error, 3 * below, 16), 1 / 16, 16) ** 0.25
+        by_errors = ratio(dual_error, 3 * below, 16)
+        by_travel = ratio(
+            _squared_distance(params, before.point.params),
+            _squared_distance(memory.slope, before.memory.slope) * (memory.step * unit) ** 2,
+            16,
+        )
+        balance = jnp.clip(jnp.array([by_errors, by_travel]), 1 / 16, 16).prod() ** 0.125
         # Without convexity, only a short enough step is sure to settle.
         balance = balance if certifiable else jnp.where(idle > 0, 0.5, 1)
         step = jnp.clip(memory.step * jnp.where(steps > 0, balance, 1), *_STEP_RANGE)
@@ -105,9 +111,13 @@ def douglas_rachford(
             status=status,
             steps=before.steps + steps,
         )
-        longer = jnp.clip(2 * state.stage_steps, *_STEPS_PER_STAGE)
+        longer = jnp.clip(progress.steps // 4, *_STEPS_PER_STAGE)
         return _State(progress, longer, jnp.fmin(error, state.least_error), idle, going)
 
     zero = jnp.zeros_like(max_steps)
     first = _State(unstarted(start, memory, valid), zero, tol + jnp.inf, zero, jnp.array(True))
     return lax.while_loop(lambda state: state.going, advance, varying_like(first, valid)).progress
+
+
+def _squared_distance(a: Array, b: Array) -> Array:
+    return inner(a - b, a - b)
