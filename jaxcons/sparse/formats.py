@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcons.arrays import is_traced
+from jaxcons.arrays import is_traced, varying_like
+from jaxcons.control import when
 from jaxcons.inputs import as_numeric
 from jaxcons.sparse.design import SparseDesign
 from jaxcons.transfer import to_device
@@ -72,8 +73,21 @@ def _compress(data: Array, places: Array, shape: tuple[int, int]) -> tuple[Array
     """The CSC arrays of entries in any order. Duplicates are added, and padding goes last."""
     (n, p), (rows, columns) = shape, places.astype(jnp.int32).T
     columns = jnp.where((rows < n) & (columns < p), columns, p)
-    columns, rows, data = lax.sort((columns, rows, data), num_keys=2)
+    order = _column_order(rows, columns)
+    columns, rows, data = columns[order], rows[order], data[order]
     fresh = (jnp.diff(columns, prepend=-1) != 0) | (jnp.diff(rows, prepend=-1) != 0)
     entry = jnp.cumsum(fresh, dtype=jnp.int32) - 1
     counts = jnp.zeros(p + 1, jnp.int32).at[columns + 1].add(fresh.astype(jnp.int32), mode="drop")
     return jnp.zeros_like(data).at[entry].add(data), rows.at[entry].set(rows), jnp.cumsum(counts)
+
+
+def _column_order(rows: Array, columns: Array) -> Array:
+    """The order by column, then by row. XLA sorts ten times faster on one key than on two."""
+
+    def by(key: Array, order: Array, needed: Array) -> Array:
+        return when(needed, lambda: lax.sort_key_val(key[order], order)[1], order)
+
+    down, across = jnp.diff(rows), jnp.diff(columns)
+    disordered = jnp.where(across == 0, down, across).min(initial=0) < 0
+    given = varying_like(jnp.arange(len(rows), dtype=jnp.uint32), rows)
+    return by(columns, by(rows, given, disordered & (down.min(initial=0) < 0)), disordered)

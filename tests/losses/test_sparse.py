@@ -51,6 +51,18 @@ def test_every_format(held):
     assert getattr(held, "nnz", None) == stored
 
 
+@pytest.mark.parametrize("keys", [(), (0,), (1,), (0, 1), (1, 0)], ids=str)
+def test_a_traced_bcoo_in_any_order(keys):
+    rng = np.random.default_rng(0)
+    data, places = rng.standard_normal(60), rng.integers(0, 6, (60, 2))
+    order = np.lexsort([np.arange(60), *places.T[list(keys)]])
+    X = sparse.coo_array((data, tuple(places.T)), (6, 6)).toarray()
+    # Duplicates that were not merged would give the right products, and the wrong squares.
+    squares = jax.jit(lambda X: losses.GLM(X, np.ones(6)).design.row_squares())
+    held = BCOO((jnp.asarray(data[order]), jnp.asarray(places[order])), shape=(6, 6))
+    assert_allclose(squares(held), np.sum(X**2, axis=1))
+
+
 def test_a_traced_bcoo():
     build = jax.jit(lambda *parts: losses.GLM(BCOO(parts, shape=SMALL.shape), np.ones(3)).design)
     assert_array_equal(as_array(build(*PADDED)), SMALL)
