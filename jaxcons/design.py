@@ -17,6 +17,8 @@ _ENTRIES_IN_CACHE = 2**19
 _ENTRIES_WORTH_ORDERING = 2**14
 _SHORT = 32
 _ROWS_IN_A_SUM = 32
+# A float32 sum of like terms drifts: by 1% over a million, and by 1e-5 over the second number.
+_ROWS_THAT_DRIFT, _ROWS_IN_A_STEADY_SUM = 2**14, 2**11
 
 type _Product = Callable[[Any, Array], Array]
 type _Binary = Callable[[Array, Array], Array]
@@ -67,7 +69,11 @@ class Design(Node, ABC):
 
     def careful_rmatvec(self, values: Array) -> Array:
         """`Xᵀ u`, to within about one rounding of `|X|ᵀ |u|`, however many rows there are."""
-        return _sum_by_blocks(lambda start, u: self.rows(start, len(u)).rmatvec(u), values)
+        return self._sum_by_blocks(lambda rows, u: rows.rmatvec(u), values, _ROWS_IN_A_SUM)
+
+    def steady_rmatvec(self, values: Array) -> Array:
+        """`Xᵀ u`, with no drift however many rows there are."""
+        return self._steadily(lambda rows, u: rows.rmatvec(u), values)
 
     def matvec_on_support(self, params: Array) -> Array:
         """`X θ`, for a θ that may well be mostly zeros."""
@@ -91,15 +97,40 @@ class Design(Node, ABC):
         parts = n // max(_ENTRIES_IN_CACHE // p, 2 * p) if on_cpu() else 1
         if parts < 2:
             return self._gram_at_once(roots, center)
-
-        def of_rows(start: Array | int, roots: Array) -> Array:
-            return self.rows(start, len(roots))._gram_at_once(roots, center)
-
-        return _sum_by_blocks(of_rows, roots, -(-n // parts))
+        size = -(-n // parts)
+        return self._sum_by_blocks(lambda rows, r: rows._gram_at_once(r, center), roots, size)
 
     def rows(self, start: Array | int, count: int) -> "Design":
         """The design made of some rows in a run."""
         return DenseDesign(lax.dynamic_slice_in_dim(self.dense(), start, count))
+
+    def _steadily(self, product: _Product, values: Array) -> Array:
+        """`product(X, values)`, a sum over rows, which a CPU takes one term at a time."""
+        drifts = values.dtype == jnp.float32 and len(values) > _ROWS_THAT_DRIFT and on_cpu()
+        if self.sparse or not drifts:
+            return product(self, values)
+        return self._sum_by_blocks(product, values, _ROWS_IN_A_STEADY_SUM)
+
+    def _sum_by_blocks(self, product: _Product, values: Array, rows: int) -> Array:
+        """The sum of `product(X[block], values[block])`, in which a value of 0 adds nothing."""
+        n = len(values)
+        rows, blocks = min(n, rows), -(-n // rows)
+
+        def add_block(block: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
+            total, lost = sums
+            # The last block is moved back to fit, and ignores the rows that it then repeats.
+            start = jnp.minimum(block * rows, n - rows)
+            fresh = start + jnp.arange(rows) >= block * rows
+            u = jnp.where(fresh, lax.dynamic_slice_in_dim(values, start, rows).T, 0).T
+            term = product(self.rows(start, rows), u)
+            if blocks * _ROWS_IN_A_SUM <= rows:
+                return total + term, lost  # So few blocks round less than their own sums do.
+            # Kahan's summation carries what each addition rounds away.
+            term += lost
+            return total + term, term - ((total + term) - total)
+
+        zeros = jnp.zeros_like(product(self.rows(0, 1), values[:1]))
+        return lax.fori_loop(0, blocks, add_block, (zeros, zeros))[0]
 
     def _gram_at_once(self, roots: Array, center: Array) -> Array:
         scaled = (self.dense() - center).astype(roots.dtype) * roots[:, None]
@@ -150,9 +181,13 @@ class DenseDesign(Design):
 
     def column_squares(self, weights: Array, center: Array | None) -> Array:
         center = jnp.zeros((), weights.dtype) if center is None else center
-        if self._cheap_to_copy():
-            return matmul(weights, (self.matrix - center) ** 2)
-        return self._row_by_row(jnp.add, lambda w, row: w * (row - center) ** 2, weights)
+
+        def squares(rows: DenseDesign, weights: Array) -> Array:
+            if rows._cheap_to_copy():
+                return matmul(weights, (rows.matrix - center) ** 2)
+            return rows._row_by_row(jnp.add, lambda w, row: w * (row - center) ** 2, weights)
+
+        return self._steadily(squares, weights)
 
     def column_peaks(self, weights: Array, center: Array) -> Array:
         if self._cheap_to_copy():
@@ -201,24 +236,3 @@ def on_support(skipping: _Product, whole: _Product, design: Design, params: Arra
 def _derivative(skipping: _Product, whole: _Product, primals: Any, tangents: Any) -> Any:
     change = sparse_jvp(lambda pair: whole(*pair), primals, tangents)[1]
     return on_support(skipping, whole, *primals), change
-
-
-def _sum_by_blocks(
-    product: Callable[[Array | int, Array], Array], values: Array, rows: int = _ROWS_IN_A_SUM
-) -> Array:
-    """The sum of `product(start, values[start : start + rows])`, in which a zero adds nothing."""
-    n = len(values)
-    rows = min(n, rows)
-
-    def add_block(block: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
-        total, lost = sums
-        # The last block is moved back to fit, and ignores the rows that it then repeats.
-        start = jnp.minimum(block * rows, n - rows)
-        fresh = start + jnp.arange(rows) >= block * rows
-        u = jnp.where(fresh, lax.dynamic_slice_in_dim(values, start, rows).T, 0).T
-        # Kahan's summation carries what each addition rounds away.
-        term = product(start, u) + lost
-        return total + term, term - ((total + term) - total)
-
-    zeros = jnp.zeros_like(product(0, values[:1]))
-    return lax.fori_loop(0, -(-n // rows), add_block, (zeros, zeros))[0]

@@ -230,7 +230,7 @@ class GLM(Loss):
         eta = self._in_domain(eta + shift, kept)
         return point._replace(
             intercept=self._intercept(params, shift),
-            gradient=self.design.rmatvec(self.weights * self.family.residual(eta, y)),
+            gradient=self.design.steady_rmatvec(self.weights * self.family.residual(eta, y)),
             cache=point.cache._replace(eta=eta),
         )
 
@@ -305,7 +305,7 @@ class GLM(Loss):
         errors = self.y - expected.y
         if self.intercept:
             errors -= self.mean(errors)
-        return self.design.rmatvec(self.weights * errors)
+        return self.design.steady_rmatvec(self.weights * errors)
 
     def growth(self, theta_star: Array, ord: float = jnp.inf) -> tuple[Array, Array]:
         if not self.family.entrywise:
@@ -387,7 +387,7 @@ class GLM(Loss):
             residual -= variance * self._gram(variance).intercept_change(self.mean(residual))
         value = inner(self.weights, self.family.half_deviance(eta, self.y))
         rounding = 4 * machine_eps(eta) * (value + inner(self.weights, jnp.abs(residual * eta)))
-        gradient = self.design.rmatvec(self.weights * residual)
+        gradient = self.design.steady_rmatvec(self.weights * residual)
         intercept = self._intercept(params, shift)
         return Point(params, intercept, value, rounding, gradient, _Fitted(eta, variance, residual))
 

@@ -6,7 +6,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
+import jaxcons as jc
 from jaxcons import families, losses
+from jaxcons import regularizers as reg
 from jaxcons.design import DenseDesign
 from tests.reference import FAMILIES, Model, regression, responses
 
@@ -149,3 +151,14 @@ def test_bad_input(arguments, cause):
 def test_a_forgotten_intercept_is_an_error():
     with pytest.raises(ValueError, match="has an intercept"):
         losses.GLM(X, y, intercept=True)(X[0])
+
+
+def test_float32_sums_over_many_like_rows_do_not_drift():
+    n = 300_000
+    X = np.float32(np.c_[np.ones(n), np.arange(n) % 2])
+    y = np.float32(np.arange(n) < n // 3)  # Sorted, so that partial sums grow before they cancel.
+    loss = losses.GLM(X, y, families.Bernoulli())
+    assert_allclose(jc.solve(loss, reg.L1(), 1 / 15).params, [np.log(2 / 3), 0], atol=1e-4)
+    signs = losses.GLM(2 * X - 1, y)
+    rate = jc.rate(signs, reg.L1(), jc.noise.SubGaussian(1.0), 0.05)
+    assert_allclose(rate, np.sqrt(2 * np.log(4 / 0.05) / n), rtol=5e-5)
