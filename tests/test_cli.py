@@ -76,7 +76,7 @@ def test_another_loss_and_regularizer():
 @pytest.mark.slow
 def test_fixed_lambdas_on_a_design_from_a_file():
     X = np.random.default_rng(0).standard_normal((100, 8))
-    np.savetxt("X.csv", X, delimiter=",")
+    np.savetxt("X.csv", X, delimiter=",", encoding="utf-8-sig")  # As Excel writes it.
     np.save("X.npy", 2 * X)
     arguments = ["sweep", "--trials", "200", "--lam", "0.1", "0.2", "0.4", "--certified", "7"]
     assert main([*arguments, "--design", "X.csv"]) == main([*arguments, "--design", "X.npy"]) == 0
@@ -203,6 +203,7 @@ def test_the_table_draws_its_cells_and_appendix_b(capsys):
         ("sweep --design vector.npy", "must hold a matrix"),
         ("sweep --memory-limit 1e-6", "memory_limit"),
         ("sweep --resume", "--resume needs --out"),
+        ("sweep --p 8 --n 100 1000 --p-growth 400", "p_growth is 400"),
         ("table --rows vii --columns l1", "no cell applies"),
     ],
 )

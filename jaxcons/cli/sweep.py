@@ -22,7 +22,10 @@ from jaxcons.populations.designs import DESIGNS
 from jaxcons.populations.errors import NOISES
 
 _RESULT, _SUMMARY, _CURVES = _FILES = "result.npz", "summary.csv", "curves.png"
-_READERS: dict[str, Any] = {".npy": np.load, ".csv": partial(np.loadtxt, delimiter=",", ndmin=2)}
+_READERS: dict[str, Any] = {
+    ".npy": np.load,
+    ".csv": partial(np.loadtxt, delimiter=",", ndmin=2, encoding="utf-8-sig"),
+}
 
 # The settings of an `Experiment`: what each means, and its type or its choices.
 _OF_LOSS: dict[str, tuple[str, Any]] = {

@@ -129,6 +129,10 @@ class Experiment:
         if given is None:
             return None
         size = as_count(given(least if growth else n) if callable(given) else given, name, 1)
+        if growth * np.log2(n / least) > 32:
+            raise ValueError(
+                f"{name}_growth is {growth:g}, which makes {name} too large at n = {n}"
+            )
         return round(size * (n / least) ** growth)
 
     def _check_design(self, shape: tuple[int, ...]) -> None:

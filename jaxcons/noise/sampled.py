@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -39,4 +40,15 @@ class Sampled(Noise):
         noise = jnp.asarray(self.draw(key, shape), dtype)
         if noise.shape != shape:
             raise ValueError(f"draw(key, {shape}) must have that shape, not {noise.shape}")
+        require_key(self.draw, key, shape, "draw")
         return noise
+
+
+def require_key(draw: Callable[[Array, Any], Any], key: Array, size: Any, name: str) -> None:
+    """Refuse a sampler that ignores its key: compiled, it would give one draw for ever."""
+    program = jax.make_jaxpr(lambda key: draw(key, size))(key).jaxpr
+    if not any(used is program.invars[0] for step in program.eqns for used in step.invars):
+        raise ValueError(
+            f"{name} ignores its key, so every draw would be the same; "
+            "use jax.random with that key, and not NumPy's generator"
+        )

@@ -109,15 +109,22 @@ def with_errors(family: Family | None, noise: Any) -> Family:
     if isinstance(noise, Gaussian):
         return noise
     law = noise if isinstance(noise, Noise) else Sampled(noise)
+    if not can_draw(law):
+        raise ValueError(
+            f"{law!r} cannot draw errors; give one of {list(NOISES)}, or a function "
+            "(key, shape) -> errors. To have the rate assume it, pass it to `sweep`"
+        )
+    return _OwnErrors(law)
+
+
+def can_draw(law: Noise) -> bool:
+    """Whether a noise model knows its law, and not only a bound on it."""
     if not isinstance(law, Sampled):
         try:
             jax.eval_shape(lambda: law.sample(jax.random.key(0), (2, 1), float))
         except NoGuarantee:
-            raise ValueError(
-                f"{law!r} cannot draw errors; give one of {list(NOISES)}, or a function "
-                "(key, shape) -> errors. To have the rate assume it, pass it to `sweep`"
-            ) from None
-    return _OwnErrors(law)
+            return False
+    return True
 
 
 def student_t(key: Array, df: Any, shape: tuple[int, ...], dtype: Any) -> Array:

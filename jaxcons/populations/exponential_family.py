@@ -8,12 +8,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcons import losses
-from jaxcons.families import Family
+from jaxcons.families import Family, Gaussian
 from jaxcons.inputs import as_numeric, float_dtype
 from jaxcons.noise import Noise
 from jaxcons.noise.maps import equal_weights
+from jaxcons.noise.sampled import require_key
 from jaxcons.populations.base import Population
-from jaxcons.populations.errors import with_errors
+from jaxcons.populations.errors import can_draw, with_errors
 from jaxcons.populations.means import draw_mean, has_law_of_mean
 from jaxcons.pytree import as_pytree
 from jaxcons.requirements import enforce, expect, finite
@@ -52,7 +53,10 @@ class ExponentialFamily(Population):
             )
             if sampler is None:
                 raise ValueError("a log_partition that is not a Family needs a sampler and a noise")
-        if sampler is None and not isinstance(noise, Noise):
+        is_bound = isinstance(noise, Noise) and not (
+            type(log_partition) is Gaussian and can_draw(noise)
+        )
+        if sampler is None and not is_bound:
             log_partition, noise = with_errors(log_partition, noise), None
         if sampler is not None or noise is not None:
             expect(noise, Noise, "the noise of the sampler", "noise.SubGaussian(1.0)")
@@ -92,6 +96,7 @@ class ExponentialFamily(Population):
             raise ValueError(
                 f"sampler(key, {n}) must have shape {(n, *mean.shape)}, not {statistics.shape}"
             )
+        require_key(self.sampler, key, n, "sampler")
         return expected.with_mean(statistics.mean(axis=0))
 
     def noise(self, expected: losses.Loss) -> Noise:

@@ -13,9 +13,9 @@ from jaxcons.arrays import Numeric
 from jaxcons.families import Family
 from jaxcons.inputs import as_matrix, float_dtype
 from jaxcons.margins import Sides
-from jaxcons.noise import Bounded, Noise
+from jaxcons.noise import Bounded, Noise, Sampled
 from jaxcons.populations.base import Population, noise_scale
-from jaxcons.populations.errors import with_errors
+from jaxcons.populations.errors import can_draw, with_errors
 from jaxcons.requirements import enforce, finite, probability
 
 
@@ -56,7 +56,14 @@ class ExponentialPCA(Population):
 
     def noise(self, expected: losses.Loss) -> Noise:
         assert isinstance(expected, losses.ExponentialPCA)
-        return self.family.noise_model(expected.y, jnp.asarray(self.sigma))
+        y, law = expected.y, self.family.noise_model(expected.y, jnp.asarray(self.sigma))
+
+        def as_one_sample(key: Array, shape: tuple[int, int]) -> Array:
+            """Errors are drawn with a row per entry, but to a rate the matrix is one sample."""
+            errors = self.family.sample(key, jnp.zeros_like(y), jnp.asarray(self.sigma, y.dtype))
+            return expected.entries.put(errors).reshape(shape)
+
+        return Sampled(as_one_sample) if can_draw(law) and not law.has_tail else law
 
 
 class MaxMargin(Population):

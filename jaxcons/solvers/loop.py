@@ -51,6 +51,7 @@ class Request(NamedTuple):
     local: Array | bool = False  #: Whether to stay with the local minimum that the start is near.
     #: A round that gains less than this share of the objective ends the run, with no guarantee.
     least_gain: Array | None = None
+    aim: Array | None = None  #: A `tol` for the residual alone, pursued as far as rounding allows.
 
 
 #: `(problem, start, memory, request) -> Progress`. Methods for harder problems wrap `minimize`.
@@ -63,17 +64,17 @@ def minimize(step: Step, problem: Problem, start: Point, memory: Any, request: R
     The gap alone decides the status. The residual is pursued too because a gap can be
     quadratic in the error of θ, and would then leave θ with half the digits.
     """
-    lam, tol, max_steps, valid, _, least_gain = request
+    lam, tol, max_steps, valid, _, least_gain, aim = request
     certifiable = problem.duality is not None
     success = Status.OPTIMAL if certifiable else Status.STATIONARY
     has_free, newton_first = problem.unsettled(lam), suits_newton(problem)
     correct = newton_step if is_smooth_on_face(problem.regularizer) else admm_step
     eps, unknown = machine_eps(start.value), jnp.full_like(start.value, jnp.inf)
     no, zero = jnp.array(False), jnp.zeros((), jnp.int32)
-    aim = tol
+    aim = tol if aim is None else jnp.fmin(tol, aim)
     if problem.regularizer.constrained and not is_wide(problem):
         # The careful gap is dear, and fails until the right bounds are active.
-        aim = jnp.where(has_free, jnp.minimum(tol, eps**0.5), tol)
+        aim = jnp.where(has_free, jnp.minimum(aim, eps**0.5), aim)
 
     def run_round(carried: tuple[Progress, Array]) -> tuple[Progress, Array]:
         state, objective = carried  # For the trace norm, the objective costs as much as a step.

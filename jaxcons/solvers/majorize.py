@@ -37,7 +37,7 @@ def majorize_minimize(
     request: Request,
 ) -> Progress:
     """`method` for `regularizer`, given a `problem` that holds one of its convex models."""
-    lam, _, max_steps, valid, local, _ = request
+    lam, _, max_steps, valid, local, *_ = request
 
     def objective(point: Point) -> Array:
         return point.value + regularizer.times(lam, point.params)

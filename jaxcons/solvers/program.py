@@ -55,14 +55,15 @@ _DEFAULT_TOL_WITH_KINKS = 1e-7  # There the gap may fall only like 1 / steps.
 
 
 class Settings(NamedTuple):
-    """The options of `solve`, and two that only tuning sets. None stands for the default."""
+    """The options of `solve`, and those of tuning and sweeps. None stands for the default."""
 
     max_steps: Numeric
     tol: Numeric | None = None
     support_tol: Numeric | None = None
     init: Any = None
     restart: Restart | None = None
-    least_gain: Array | None = None  #: That of `Request`.
+    least_gain: Array | None = None  #: That of `Request`, as is the next.
+    aim: Array | None = None
 
 
 class _Limits(NamedTuple):
@@ -188,7 +189,8 @@ def solve_each(
     def solve_one(start: tuple[Point, Any], lam: Array) -> tuple[tuple[Point, Any], Any]:
         valid = sound & nonnegative("lam", lam).holds
         hopeless = _lacks_minimum(loss, regularizer, valid & (lam == 0))
-        request = Request(lam, tol, jnp.where(hopeless, 0, max_steps), valid, local, least_gain)
+        budget = jnp.where(hopeless, 0, max_steps)
+        request = Request(lam, tol, budget, valid, local, least_gain, settings.aim)
         if for_derivative and loose:
             end, last = refine(method, problem, *start, request, support_tol)
         else:

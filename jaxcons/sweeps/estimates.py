@@ -27,8 +27,9 @@ def log_slope(ns: np.ndarray, curve: Estimate) -> Estimate:
 
     n is the first axis. Its values have independent errors, whose squares therefore add.
     """
+    ns, distinct = np.unique(ns, return_index=True)  # A repeated n repeats its trials.
     with np.errstate(divide="ignore", invalid="ignore"):
-        value, lower, upper = (np.log(np.maximum(part, 0)).T for part in curve)
+        value, lower, upper = (np.log(np.maximum(part[distinct], 0)).T for part in curve)
         used = np.isfinite(value)
         x = used * (np.log(ns) - (used @ np.log(ns) / used.sum(axis=-1))[..., None])
         weights = x / np.sum(x**2, axis=-1, keepdims=True)

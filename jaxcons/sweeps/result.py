@@ -69,10 +69,9 @@ class SweepResult:
 
         Its ends are order statistics, so it holds for any law. With few trials it is unbounded.
         """
-        share = 1 - float(as_scalar(self.delta if delta is None else delta, "delta"))
-        enforce(
-            probability("delta", np.asarray(1 - share)), probability("level", np.asarray(level))
-        )
+        given = as_scalar(self.delta if delta is None else delta, "delta")
+        enforce(probability("delta", given), probability("level", np.asarray(level)))
+        share = 1 - float(given)
         _, lower, upper = np.transpose([quantile(row, share, level) for row in self.deviations])
         return np.maximum(lower, 0), upper
 

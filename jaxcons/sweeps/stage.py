@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxcons import theory
+from jaxcons.arrays import machine_eps, ratio
 from jaxcons.control import when
 from jaxcons.losses import Loss
 from jaxcons.noise import Noise
@@ -16,9 +17,14 @@ from jaxcons.populations import Population
 from jaxcons.pytree import Node, static
 from jaxcons.regularizers import Regularizer
 from jaxcons.requirements import enforce, positive
-from jaxcons.solvers import Solution, solve_path
+from jaxcons.solvers import Solution
+from jaxcons.solvers.program import solve_compiled
+from jaxcons.solvers.solve import as_settings
 from jaxcons.sweeps.certified import CERTIFIED, SharedIntervals, certifies_signs
 from jaxcons.sweeps.settings import Settings
+from jaxcons.theory.rates import scale_of
+
+_LEAST_ROUNDINGS = 8
 
 
 class Stage(Node):
@@ -60,6 +66,8 @@ class Stage(Node):
         stage = cls(
             population, expected, regularizer, key, eps, alphas, lams, options, solver, growth
         )
+        if expected.start().dtype == jnp.float32 and grid.size:
+            _require_resolution(stage.noise_to_signal(), n)
         return stage, population.noise(expected)
 
     @jax.jit
@@ -71,13 +79,21 @@ class Stage(Node):
     def deviation(self, loss: Loss) -> Array:
         return theory.deviation(loss, self.expected, self.regularizer)
 
+    @jax.jit
+    def noise_to_signal(self) -> Array:
+        """ε over the null model's gradient: the share of θ* that the data leaves in doubt."""
+        pull = self.expected.null_point().gradient
+        return ratio(self.eps, scale_of(self.regularizer, self.expected).dual(pull), jnp.inf)
+
     def trial(self, index: Array) -> dict[str, Array]:
         """Draw one `L_n`, fit it at every λ, and measure the fits."""
         loss = self.draw(index)
         results = {"deviations": self.deviation(loss)}
         if self.lams.size:
-            options = {"solver": self.solver, **self.solve_options}
-            fits = solve_path(loss, self.regularizer, self.lams, **options)
+            settings = as_settings(**self.solve_options)
+            if settings.tol is None:  # The solver's error must not pass for the statistical one.
+                settings = settings._replace(aim=self.noise_to_signal() / 10)
+            fits, _ = solve_compiled(self.solver, loss, self.regularizer, self.lams, settings)
             results |= jax.vmap(partial(self._measure, loss))(fits, self.alphas)
         if self.intervals is not None:
             results[CERTIFIED] = certifies_signs(*self.intervals.around(loss), self.theta_star)
@@ -125,3 +141,11 @@ class Stage(Node):
 
 
 _growth = jax.jit(theory.growth.of)
+
+
+def _require_resolution(noise_to_signal: Array, n: int) -> None:
+    if noise_to_signal < _LEAST_ROUNDINGS * machine_eps(noise_to_signal):
+        raise ValueError(
+            f"at n = {n} the noise is {noise_to_signal:.0e} of the signal, and float32 would "
+            "measure its own rounding; set JAX_ENABLE_X64=1, and give θ* in float64"
+        )

@@ -127,6 +127,50 @@ def test_a_check_that_could_not_fail_does_not_pass():
         assert check.verdict.startswith("INCONCLUSIVE")
 
 
+def test_a_repeated_n_does_not_narrow_the_slopes():
+    population = populations.GLM([1.0, 0.0])
+    once, twice = (jc.sweep(population, reg.L1(), [100, 400] * k, trials=200) for k in (1, 2))
+    assert_allclose(once.slopes()["eps_empirical"], twice.slopes()["eps_empirical"])
+
+
+def test_a_float32_sweep_measures_the_noise_and_not_the_solver():
+    population = populations.GLM(np.float32([1, -1, 0, 0, 0, 0]), sigma=1e-3)
+    result = jc.sweep(population, reg.L1(), [100, 10**6], [1], trials=200, certified=0)
+    assert_allclose(result.slopes()["error"].value, -0.5, atol=0.04)
+    assert result.plain_signs_recovered.mean() > 0.9
+    with pytest.raises(ValueError, match="float32 would measure its own rounding"):
+        jc.sweep(population, reg.L1(), [10**9], [1])
+
+
+def test_the_rate_of_a_matrix_simulates_the_errors_that_its_trials_draw():
+    def uneven(key, shape):
+        return jax.random.normal(key, shape) * jnp.linspace(1, 5, shape[0])[:, None]
+
+    population = populations.ExponentialPCA(np.zeros((4, 4)), noise=uneven)
+    result = jc.sweep(population, reg.L1(), [16], trials=2000)
+    errors = np.random.default_rng(0).standard_normal((20_000, 16)) * np.linspace(1, 5, 16)
+    expected = np.quantile(np.abs(errors).max(axis=1) / 16, 0.95)
+    assert_allclose([result.eps_theory, result.eps_empirical], expected, rtol=0.07)
+
+
+def test_an_exponential_family_draws_from_a_noise_that_can_sample():
+    population = populations.ExponentialFamily([0.0], families.Gaussian(), noise=noise.Gaussian(3))
+    result = jc.sweep(population, reg.L1(), [100], trials=2000)
+    assert_allclose(result.eps_empirical, 0.3 * stats.norm.ppf(0.975), rtol=0.08)
+
+
+def test_a_sampler_that_ignores_its_key_is_refused():
+    rng, tails = np.random.default_rng(0), noise.SubGaussian(1)
+    for population in (
+        populations.GLM([1.0], noise=lambda key, shape: rng.normal(size=shape)),
+        populations.ExponentialFamily(
+            [0.0], families.Gaussian(), lambda key, n: rng.normal(size=(n, 1)), tails
+        ),
+    ):
+        with pytest.raises(ValueError, match="ignores its key"):
+            jc.sweep(population, reg.L1(), [10])
+
+
 def test_a_trial_depends_only_on_seed_n_and_index():
     assert_allclose(
         run(None, ns=[20_000], trials=50_000).deviations[0, :400], result().deviations[1]
