@@ -27,6 +27,7 @@ from jaxcons.tuning.folds import is_count
 from jaxcons.tuning.grid import lambda_range
 
 _FULL_SPAN = 1e-4  # Of a grid of λ.
+_STILL_FALLING = 1e-4  # The last step's share of all that the held-out loss has fallen.
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
@@ -136,14 +137,15 @@ class Estimator(BaseEstimator):
             grids = [np.geomspace(top, span * top, count) for span in self._spans(last / top)]
         for lams in grids:
             found = cross_validate(loss, regularizer, lams, rule=self.rule, **options)
-            if found.lam_min > found.lams[-1]:
+            if len(grids) == 1 or found.lam_min > found.lams[-1] or _has_levelled(found):
                 break
         return found
 
     def _spans(self, usual: float) -> tuple[float, ...]:
         """How far down each grid of λ goes. The next is tried if one's last value is its best."""
         # The usual grid for wide data is short, and would leave a strong signal shrunk too much.
-        return (usual, _FULL_SPAN) if usual > 2 * _FULL_SPAN else (usual,)
+        # Longer ones yet are for an elastic net of a y in large units, or for unlike columns.
+        return usual, *(span for span in _FULL_SPAN ** np.arange(1, 5) if usual > 2 * span)
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
@@ -199,6 +201,13 @@ def _warn_if_null(loss: Loss, regularizer: Regularizer, solution: Solution, lam:
     with contextlib.suppress(ValueError):  # Not every regularizer has one.
         message += f". Here lambda_max is {lambda_max(loss, regularizer):.4g}"
     warnings.warn(message, stacklevel=4)
+
+
+def _has_levelled(found: CrossValidation) -> bool:
+    """Whether a full grid ends where a smaller λ would gain next to nothing."""
+    last_gain, whole_gain = found.mean[[-2, 0]] - found.mean[-1]
+    is_full = found.lams[-1] < 2 * _FULL_SPAN * found.lams[0]
+    return is_full and last_gain <= _STILL_FALLING * whole_gain
 
 
 def _on_host(result: Any) -> Any:

@@ -50,6 +50,8 @@ class Classifier(ClassifierMixin, LinearModel):
         """Choose λ, and fit all of the data there. The arguments are those of `Regressor.fit`."""
         X, weights = self._start(X, y, sample_weight)
         y = column_or_1d(y, warn=True)
+        if y.dtype == object and len(kinds := {type(label).__name__ for label in y}) > 1:
+            raise ValueError(f"y has a missing label, or mixes kinds: {', '.join(sorted(kinds))}")
         assert_all_finite(y, input_name="y")
         check_classification_targets(y)
         check_consistent_length(X, y)

@@ -28,8 +28,9 @@ class Clusterer(ClusterMixin, Estimator):
 
     More clusters always lower that cost on held-out samples too. So `"cv"` judges a partition by
     the held-out `−log P(cluster) − log P(x | cluster)`, with the shares, the means and for
-    Gaussian data a common covariance all taken from the other samples. The same measure decides
-    whether the rows of zeros keep the samples that are nearest to them.
+    Gaussian data a common covariance all taken from the other samples, and with Student's tails
+    so that no outlier decides. The same measure settles whether the rows of zeros keep the samples
+    that are nearest to them.
 
     Args:
         regularizer: R; `Group()` by default.

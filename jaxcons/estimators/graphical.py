@@ -63,6 +63,8 @@ class GraphicalModel(Certified):
 
         with jax.enable_x64(True):
             loss, penalty = GaussianGraphical(X), self._penalty(L1())
+            if self.lam == "theory" and self.noise is None:  # Scaling would hide whole numbers.
+                for_rate["noise"] = loss.default_noise()
             loss, factors = loss.standardized() if self.standardize else (loss, np.ones(()))
             regularizer = in_units(penalty, factors)
             solution = self._solve(loss, regularizer, self.cv, groups, **for_rate)

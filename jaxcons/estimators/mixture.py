@@ -11,6 +11,7 @@ from jaxcons.families import Family
 from jaxcons.losses import Clustering
 
 _LEAST_VARIANCE = 1e-3  # Within the clusters, as a share of the whole in the same direction.
+_TAIL = 20  # Student's degrees of freedom: nearly Gaussian, but no one outlier can decide.
 _SAMPLES_PER_COMPONENT, _NEGLIGIBLE = 5, 1e-8
 
 
@@ -57,4 +58,6 @@ class Mixture(Clustering):
         errors = points - means[labels]
         variances, axes = jnp.linalg.eigh(matmul(errors.T * weights, errors))
         variances += _LEAST_VARIANCE
-        return of_label + self._each(matmul(errors, axes) ** 2 / variances + jnp.log(variances)) / 2
+        distances = self._each(matmul(errors, axes) ** 2 / variances)
+        misfit = (_TAIL + len(variances)) * jnp.log1p(distances / _TAIL)
+        return of_label + (misfit + jnp.log(variances).sum()) / 2

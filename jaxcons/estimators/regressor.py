@@ -78,6 +78,8 @@ class Regressor(RegressorMixin, LinearModel):
         X, weights = self._start(X, y, sample_weight)
         family = as_family(self.family)
         tasks = column_names(y)
+        if (dtype := np.asarray(y).dtype).kind in "mM":
+            raise ValueError(f"y must hold real numbers, not {dtype}")
         y = check_array(y, dtype=np.float64, ensure_2d=False, copy=True, input_name="y")
         y = y[:, 0] if y.shape[1:] == (1,) else y
         self._fit(X, y, family, tasks if y.ndim > 1 else None, weights, offset, groups)

@@ -18,7 +18,7 @@ def validated(estimator: BaseEstimator, X: Any, *, reset: bool, **options: Any) 
         check_is_fitted(estimator)
     if np.ma.is_masked(X):  # scikit-learn would drop the mask.
         X = np.ma.filled(X * 1.0, np.nan)
-    _refuse_times(X)
+    _refuse_times_and_text(X)
     takes = estimator.__sklearn_tags__().input_tags
     options |= {"accept_sparse": takes.sparse and ("csc", "csr"), "ensure_all_finite": False}
     try:
@@ -42,15 +42,16 @@ def column(estimator: BaseEstimator, index: int) -> str:
     return f"column {index if names is None else repr(names[index])} of X"
 
 
-def _refuse_times(X: Any) -> None:
-    """scikit-learn would count them in whatever unit they are kept in, and take NaT for −2⁶³."""
+def _refuse_times_and_text(X: Any) -> None:
+    """scikit-learn would count times in any unit, take NaT for −2⁶³, and read codes as numbers."""
     if isinstance(X, np.ndarray) and X.dtype.kind in "mM":
         raise ValueError(f"X must hold real numbers, not {X.dtype}")
     if column_names(X):
-        one_of_each_type = dict(zip(map(str, getattr(X, "dtypes", ())), X.columns, strict=False))
-        for name in one_of_each_type.values():
-            if np.asarray(X[name]).dtype.kind in "mM":
-                raise ValueError(_NOT_NUMERIC.format(name))
+        for dtype, name in zip(getattr(X, "dtypes", ()), X.columns, strict=False):
+            if not str(dtype).lower().startswith(("float", "int", "uint", "bool")):
+                values = np.asarray(X[name])
+                if values.dtype.kind in "mM" or any(isinstance(x, str) for x in values):
+                    raise ValueError(_NOT_NUMERIC.format(name))
 
 
 def _culprit(X: Any, fitted_names: Any) -> str | None:

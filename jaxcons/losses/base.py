@@ -304,6 +304,10 @@ class Loss(Node, ABC):
         """The loss with each sample's weight times its mask. A rate may suppose `size` samples."""
         raise NotImplementedError
 
+    def cannot_spare(self, mask: np.ndarray) -> np.ndarray:
+        """The samples outside the mask without which the subset would have no minimum."""
+        return np.zeros(mask.shape, bool)
+
     def score(self, params: Array, intercept: Array) -> Array:
         """`L_n` as a held-out loss: half the deviance, where a perfect fit has a finite loss."""
         return self(params, intercept if self.intercept else None)

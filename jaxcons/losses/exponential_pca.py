@@ -14,7 +14,8 @@ from jaxcons.inputs import as_matrix, float_dtype
 from jaxcons.losses.base import Loss, Point
 from jaxcons.losses.entries import Offsets
 from jaxcons.losses.entrywise import Entrywise, Terms, observed_entries
-from jaxcons.losses.likelihood import deviance_unit, may_be_white_noise
+from jaxcons.losses.likelihood import deviance_unit
+from jaxcons.losses.white_noise import may_be_white_noise
 from jaxcons.noise.maps import EntryMap, NoiseMap
 from jaxcons.pytree import differ
 from jaxcons.requirements import NoGuarantee, Requirement, enforce
@@ -184,6 +185,14 @@ class ExponentialPCA(Entrywise):
     def _require_linear_deviation(self) -> None:
         if self.offsets is not None or not self.family.canonical:
             raise NoGuarantee("the theory covers a canonical link, and no unpenalized offsets")
+
+    def cannot_spare(self, mask: np.ndarray) -> np.ndarray:
+        needed = super().cannot_spare(mask)
+        for line in () if self.offsets is None else map(np.asarray, self.offsets.lines):
+            for edge in filter(np.isfinite, self.family.support):
+                inside = (np.asarray(self.y) != edge) & (np.asarray(self.weights) > 0)
+                needed |= inside & (np.bincount(line, inside * mask)[line] == 0)
+        return needed
 
     def _finite_offsets(self) -> Iterator[Requirement]:
         if self.offsets is None:

@@ -31,7 +31,8 @@ from jaxcons.losses.base import Duality, Loss, Point, Samples
 from jaxcons.losses.glm_design import as_design, as_predictors, standardized
 from jaxcons.losses.glm_duality import GLMDuality
 from jaxcons.losses.glm_start import feasible_start
-from jaxcons.losses.likelihood import deviance_unit, may_be_white_noise, runs_off
+from jaxcons.losses.likelihood import deviance_unit, runs_off
+from jaxcons.losses.white_noise import may_be_white_noise, may_have_normal_errors
 from jaxcons.noise.maps import NoiseMap
 from jaxcons.pytree import differ
 from jaxcons.requirements import (
@@ -109,6 +110,8 @@ class GLM(Loss):
         enforce(*_requirements(y, family, weights, offset, intercept))
 
         dtype = float_dtype(X, y)
+        if family.concordance == 0 and not is_traced(y):
+            _require_squares(y, dtype)
         design, center = as_design(X, "X", dtype, weights if intercept else None)
         weights = jax.device_put(weights.astype(dtype))
         self._assign(
@@ -132,7 +135,8 @@ class GLM(Loss):
     def standardized(self) -> tuple[Self, Array | None]:
         if self.scale is not None:
             return self, None
-        fields = standardized(self.design, self.center, self.weights.ravel(), self.y.dtype)
+        # The columns may have lost their means in float64, before they were narrowed.
+        fields = standardized(self.design, self.center, self.weights.ravel(), np.dtype(float))
         loss = self._replace(**fields)
         factors = loss.coefficients(jnp.ones(self.params_shape))
         origin = None if self.origin is None else ratio(self.origin, factors)
@@ -287,6 +291,9 @@ class GLM(Loss):
             and self.y.size == len(self.y)
             and may_be_white_noise(self.y, self.weights)
         )
+        if white and not is_traced(self):
+            y = np.asarray(self.y) - (0 if self.offset is None else np.asarray(self.offset))
+            white = may_have_normal_errors(self.design, y.ravel(), np.ravel(self.weights) > 0)
         return noise.Gaussian() if white else super().default_noise()
 
     def as_glm(self) -> Self:
@@ -433,6 +440,11 @@ def as_offset(offset: Any, shape: tuple[int, ...]) -> Numeric:
     enforce(finite("offset", offset))
     offset = offset if offset.ndim else offset.repeat(n)
     return offset.reshape(n, -1) if len(shape) > 1 else offset.reshape(n)
+
+
+def _require_squares(y: Numeric, dtype: np.dtype) -> None:
+    if 0 < (peak := np.abs(y).max()) < 1e3 * np.finfo(dtype).tiny ** 0.5:
+        raise ValueError(f"y is at most {peak:.0e}, and its squares vanish in {dtype}; rescale it")
 
 
 def _requirements(

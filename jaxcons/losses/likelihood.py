@@ -1,21 +1,9 @@
 """What the losses that are a family's likelihood share."""
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from jaxcons.arrays import is_traced, machine_eps
-
-
-def may_be_white_noise(y: Array, weights: Array) -> bool:
-    """Whether Gaussian noise of one variance is a fair default for these responses.
-
-    Whole numbers are no draws of a Gaussian, and unequal weights speak of unequal variances.
-    """
-    if is_traced((y, weights)):
-        return False
-    counted = np.asarray(weights) > 0
-    return bool(np.any(np.asarray(y)[counted] % 1) and np.ptp(np.asarray(weights)[counted]) == 0)
+from jaxcons.arrays import machine_eps
 
 
 def deviance_unit(null_deviance: Array, size: Array, roundings: int) -> Array:

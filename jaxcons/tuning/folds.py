@@ -146,7 +146,7 @@ def _masks(loss: Loss, folds: Any, groups: Any, seed: int) -> np.ndarray:
     # The indices of a user's splitter count every row, or of a matrix the observed entries.
     places = counted if is_count(folds) or of_entries else np.arange(len(weights))
     classes = None if classes is None else np.asarray(classes)[places]
-    if is_count(folds):
+    if own_folds := is_count(folds):
         kinds = (selection.KFold, selection.StratifiedKFold)
         kinds = kinds if groups is None else (selection.GroupKFold, selection.StratifiedGroupKFold)
         groups = None if groups is None else _per_sample(groups, len(weights), places, of_entries)
@@ -157,6 +157,8 @@ def _masks(loss: Loss, folds: Any, groups: Any, seed: int) -> np.ndarray:
     for index, pair in enumerate(splits):
         for side, chosen in enumerate(pair):
             np.add.at(masks[side, index], places[chosen], 1)
+        if own_folds:
+            masks[:, index, loss.cannot_spare(masks[0, index])] = [[1], [0]]
     return masks
 
 

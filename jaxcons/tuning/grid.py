@@ -17,6 +17,7 @@ from jaxcons.solvers import lambda_max
 
 _WIDE_SPAN, _TALL_SPAN, _SPAN_WITH_NO_END = 1e-2, 1e-4, 1e-7
 _FARTHEST_APART = 1e16
+_SHORT_STEPS = 2.0**-32, 2.0**-34
 
 
 def lambda_range(loss: Loss, regularizer: Regularizer) -> tuple[float, float]:
@@ -32,16 +33,20 @@ def lambda_range(loss: Loss, regularizer: Regularizer) -> tuple[float, float]:
 
 @jax.jit
 def units_apart(loss: Loss, regularizer: Regularizer) -> Array:
-    """How many times dearer the penalty is because most columns are not in the largest units.
+    """How many times dearer the penalty is than λmax suggests, because of the data's units.
 
     One column in large units sets λmax, and the others enter only at a λ so many times smaller.
+    A y in large units makes an elastic net's squares dear, though they have no part in λmax.
     """
     if not loss.has_columns:
         return jnp.ones(())
     null = loss.null_point()
     scales = root(loss.hessian(null).diagonal())
     step = -ratio(null.gradient, scales**2)
-    apart = _growth(regularizer, step) / _growth(regularizer, step * scales / scales.max())
+    even = step * scales / scales.max()
+    near, nearer = (_growth(regularizer, short * even) / short for short in _SHORT_STEPS)
+    has_kink = jnp.abs(near - nearer) < nearer / 4
+    apart = _growth(regularizer, step) / jnp.where(has_kink, nearer, _growth(regularizer, even))
     return jnp.where(jnp.isfinite(apart), jnp.clip(apart, 1, _FARTHEST_APART), 1)
 
 

@@ -160,6 +160,10 @@ def test_errors_name_the_column(frame):
         (Regressor(), {"X": pl.DataFrame({"a": Y, "b": [date.min] * 50})}, "'b' of X is not num"),
         (Regressor(), {"X": np.full((50, 1), "NaT", "M8[D]")}, "real numbers, not datetime"),
         (Regressor(), {"X": FRAME.assign(c4=pd.Categorical([*"ab"] * 25))}, "'c4' of X is not num"),
+        (Regressor(), {"X": FRAME.assign(c4="90210")}, "column 'c4' of X is not numeric"),
+        (Regressor(), {"y": np.full(50, "NaT", "m8[D]")}, "y must hold real numbers"),
+        (Regressor(), {"y": 1e-160 * Y}, "its squares vanish"),
+        (Classifier(), {"y": [None, *"ab" * 24, "a"]}, "y has a missing label"),
         (Regressor(), {"y": np.ma.masked_greater(Y, 1)}, "y has masked entries"),
         (Regressor(), {"sample_weight": Y}, "sample_weight must be finite and non-negative"),
         (Regressor(), {"sample_weight": np.ma.masked_less(Y, 0)}, "sample_weight has masked"),
@@ -319,3 +323,10 @@ def test_a_strong_signal_in_wide_data_gets_a_longer_grid():
     wide = np.random.default_rng(1).standard_normal((64, 80))
     model = Regressor().fit(wide, 5 * wide[:, 0])
     assert_allclose(model.coef_, 5 * np.eye(80)[0], atol=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lam", ["cv", "gradient"])
+def test_an_elastic_net_is_tuned_whatever_the_units_of_y(lam):
+    scores = [Regressor(reg.ElasticNet(), lam=lam).fit(X, y).score(X, y) for y in (Y, 1e6 * Y)]
+    assert_allclose(*scores, atol=0.03)

@@ -130,3 +130,23 @@ def test_a_generator_of_folds_lasts_for_a_longer_grid():
     close = SAMPLES.assign(d=SAMPLES.a + 0.01 * SAMPLES.d / 1e4)
     model = GraphicalModel(cv=KFold(5).split(close)).fit(close)
     assert model.lam_ < 0.02 * model.cv_.lams[0]
+
+
+@pytest.mark.slow
+def test_one_outlier_does_not_merge_the_clusters():
+    X, truth = make_blobs(300, centers=[[0, 0, 0], [8, 0, 8], [0, 8, 8]], random_state=0)
+    X[0, 0] = 999
+    assert adjusted_rand_score(truth, Clusterer().fit(X).labels_) > 0.95
+
+
+@pytest.mark.slow
+def test_the_only_count_in_a_column_is_never_held_out():
+    counts = np.random.default_rng(0).poisson(np.exp(SIGNAL / 2)) * 1.0
+    counts[:, 0] = np.arange(40) == 0
+    model = MatrixCompleter(family=families.Poisson()).fit(counts)
+    assert_allclose(model.fitted_[:, 0].sum(), 1, rtol=1e-4)
+
+
+def test_the_theory_refuses_a_graph_of_whole_numbers():
+    with pytest.raises(ValueError, match="whole numbers"):
+        GraphicalModel(lam="theory").fit(SAMPLES.to_numpy() > 5)

@@ -112,3 +112,10 @@ def test_a_refit_with_no_minimum_keeps_the_penalized_fit():
 def test_refusals(call, cause):
     with pytest.raises(ValueError, match=cause):
         call()
+
+
+def test_a_column_that_lost_its_mean_in_float64_is_not_taken_for_constant():
+    seconds = np.linspace(0, 1200, 300)
+    with jax.enable_x64(False):
+        loss = losses.GLM(1.7e9 + seconds[:, None], seconds, intercept=True)
+        assert_allclose(loss.standardized()[1], 1 / seconds.std(), rtol=1e-5)

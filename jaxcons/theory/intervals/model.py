@@ -12,6 +12,7 @@ from jaxcons.losses import GLM
 from jaxcons.requirements import NoGuarantee
 
 _RANK_TOLERANCE = 1e-10
+_EXACT_DEPENDENCE = 1e-13
 _MOST_SPARSE_ENTRIES = 2**25
 _MAX_NEWTON_STEPS = 100
 _HUGE = 1e100
@@ -74,14 +75,16 @@ class Basis(NamedTuple):
     columns: np.ndarray  #: `(n, rank)`.
     rotation: np.ndarray  #: `(p, rank)`, with `columns = X @ rotation`.
     null: np.ndarray  #: `(p, p − rank)`: the directions that X does not see.
+    in_doubt: bool  #: Whether X may see one of those after all, below the rounding of its entries.
 
     @classmethod
     def of(cls, X: np.ndarray, weights: np.ndarray, precision: float = 0.0) -> Self:
         triangle = np.linalg.qr(np.sqrt(weights)[:, None] * X, mode="r")
         _, values, directions = np.linalg.svd(triangle)
         rank = np.sum(values > max(_RANK_TOLERANCE, 10 * precision) * values.max(initial=0))
+        in_doubt = bool(np.any(values[rank:] > _EXACT_DEPENDENCE * values.max(initial=0)))
         rotation = directions[:rank].T / values[:rank]
-        return cls(X @ rotation, rotation, directions[rank:].T)
+        return cls(X @ rotation, rotation, directions[rank:].T, in_doubt)
 
 
 class Model(NamedTuple):

@@ -1,0 +1,48 @@
+"""Whether the data speaks against Gaussian noise, which least squares supposes by default."""
+
+import numpy as np
+from jax import Array
+
+from jaxcons.arrays import is_traced
+from jaxcons.design import Design
+
+_FEWEST_TO_TEST, _LEVEL = 20, 1e-6
+_MOST_ENTRIES, _MOST_WORK = 2**25, 2**33
+
+
+def may_be_white_noise(y: Array, weights: Array) -> bool:
+    """Whether Gaussian noise of one variance is a fair default for these responses.
+
+    Whole numbers are no draws of a Gaussian, and unequal weights speak of unequal variances.
+    """
+    if is_traced((y, weights)):
+        return False
+    counted = np.asarray(weights) > 0
+    return bool(np.any(np.asarray(y)[counted] % 1) and np.ptp(np.asarray(weights)[counted]) == 0)
+
+
+def may_have_normal_errors(design: Design, y: np.ndarray, counted: np.ndarray) -> bool:
+    """False if neither y nor its least squares residuals have a Gaussian's skewness and kurtosis.
+
+    Where those residuals are too few or too dear, nothing speaks against it.
+    """
+    (n, p), y = design.shape, _centered(y[counted])
+    if len(y) <= 2 * p or n * p > _MOST_ENTRIES or n * p * p > _MOST_WORK or _looks_normal(y):
+        return True
+    X = _centered(np.asarray(design.dense())[counted])
+    residuals = y - X @ np.linalg.lstsq(X, y)[0]
+    only_rounding = np.abs(residuals).max() < 1e-5
+    return only_rounding or _looks_normal(residuals)
+
+
+def _looks_normal(values: np.ndarray) -> bool:
+    from scipy.stats import normaltest
+
+    return len(values) < _FEWEST_TO_TEST or not values.any() or normaltest(values).pvalue > _LEVEL
+
+
+def _centered(values: np.ndarray) -> np.ndarray:
+    """Each column less its mean, in units of its largest entry."""
+    centered = values - values.mean(axis=0, dtype=float)
+    peaks = np.abs(centered).max(axis=0)
+    return centered / np.where(peaks > 0, peaks, 1)
