@@ -100,11 +100,11 @@ def minimize(step: Step, problem: Problem, start: Point, memory: Any, request: R
         # 2. Find Newton's direction, to sharpen the gap or to get on where other steps crawl.
         to_certify = (may_stop & has_free) | (newton_turn & (error(gap) > tol))
         to_move = (state.needs_newton | (newton_first & (idle == 0))) & ~may_stop
-        use_newton = live & (to_certify | to_move)
+        use_newton, moves = live & (to_certify | to_move), live & (to_move | newton_turn)
 
         def try_newton() -> tuple[Proposal, Array, Array]:
             accuracy = jnp.where(to_certify | state.needs_newton, 4 * eps, reduction)
-            accuracy, moves = jnp.where(use_newton, accuracy, 1), live & (to_move | newton_turn)
+            accuracy = jnp.where(use_newton, accuracy, 1)
             effort = Effort(reduction, jnp.where(moves, budget, 0))
             proposal, direction, pull = correct(problem, point, lam, memory, accuracy, effort)
 
@@ -129,7 +129,8 @@ def minimize(step: Step, problem: Problem, start: Point, memory: Any, request: R
         running = live & (status == _RUNNING)
 
         # 4. Move.
-        first_order = running & (~use_newton | first_order_turn)
+        left_out = ~moves & (objective > point.value)  # The penalized coordinates, by Newton.
+        first_order = running & (~use_newton | first_order_turn | left_out)
         steps = jnp.where(first_order, jnp.minimum(budget, _STEPS_PER_ROUND), 0)
         effort = Effort(
             reduction, steps, in_all=0.3 / shortfall, last_fall=residual / state.residual

@@ -50,11 +50,12 @@ def newton_step(
     """Find the d with `(H + λ∇²R) d = −(∇L_n + λ∇R)` on the face, and propose to go along it.
 
     The system's residual is cut by the factor `reduction`; if that is 1, no work is done.
+    With no leave to move, the direction is only for a gap, and the free coordinates are enough.
     """
     regularizer, params = problem.regularizer, point.params
     assert isinstance(regularizer, Separable)
     hessian, diagonal = problem.loss.hessian(point), problem.diagonal(point)
-    face = regularizer.free_at(lam, params) | regularizer.face(params)
+    face = regularizer.free_at(lam, params) | (regularizer.face(params) & (effort.max_steps > 0))
     face &= (diagonal > 0) & ~regularizer.on_boundary(params)
     slope, bend = jax.linearize(jax.grad(regularizer), params)
     stiffness = lam * regularizer.curvature(params)
