@@ -69,7 +69,7 @@ class Design(Node, ABC):
 
     def careful_rmatvec(self, values: Array) -> Array:
         """`Xᵀ u`, to within about one rounding of `|X|ᵀ |u|`, however many rows there are."""
-        return self._sum_by_blocks(lambda rows, u: rows.rmatvec(u), values, _ROWS_IN_A_SUM)
+        return self.sum_by_blocks(lambda rows, u: rows.rmatvec(u), values, _ROWS_IN_A_SUM)
 
     def steady_rmatvec(self, values: Array) -> Array:
         """`Xᵀ u`, with no drift however many rows there are."""
@@ -98,7 +98,7 @@ class Design(Node, ABC):
         if parts < 2:
             return self._gram_at_once(roots, center)
         size = -(-n // parts)
-        return self._sum_by_blocks(lambda rows, r: rows._gram_at_once(r, center), roots, size)
+        return self.sum_by_blocks(lambda rows, r: rows._gram_at_once(r, center), roots, size)
 
     def rows(self, start: Array | int, count: int) -> "Design":
         """The design made of some rows in a run."""
@@ -109,9 +109,9 @@ class Design(Node, ABC):
         drifts = values.dtype == jnp.float32 and len(values) > _ROWS_THAT_DRIFT and on_cpu()
         if self.sparse or not drifts:
             return product(self, values)
-        return self._sum_by_blocks(product, values, _ROWS_IN_A_STEADY_SUM)
+        return self.sum_by_blocks(product, values, _ROWS_IN_A_STEADY_SUM)
 
-    def _sum_by_blocks(self, product: _Product, values: Array, rows: int) -> Array:
+    def sum_by_blocks(self, product: _Product, values: Array, rows: int) -> Array:
         """The sum of `product(X[block], values[block])`, in which a value of 0 adds nothing."""
         n = len(values)
         rows, blocks = min(n, rows), -(-n // rows)

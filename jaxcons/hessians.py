@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import DTypeLike
 
 from jaxcons.arrays import machine_eps, matmul, ratio, root
@@ -16,6 +16,7 @@ from jaxcons.pytree import Node, static
 #: A model may hold this many columns of a sparse design as a dense block, if that is small.
 NARROW_BLOCK = 128
 _ENTRIES_IN_BLOCK = 2**24
+_WIDEST_SOFTMAX_MATRIX, _ROWS_IN_A_BLOCK, _ROUNDING = 768, 2048, 1e-6
 
 
 class Hessian(ABC):
@@ -156,8 +157,7 @@ class WeightedGram(Hessian, Node):
                 return self._replace(design=DenseDesign(self.design.dense())).model(may_copy=True)
             return self  # Its products wait on indices, so float32 would gain little.
         if self.forms_matrix():
-            matrix = self._task(self.weights.ravel()).dense(jnp.float32)
-            return _SinglePrecision(DenseHessian(matrix, self.weights.ndim > 1), self.weights.dtype)
+            return _SinglePrecision(self._formed(), self.weights.dtype)
         return self.in_single_precision() if may_copy else self
 
     def forms_matrix(self) -> bool:
@@ -168,6 +168,11 @@ class WeightedGram(Hessian, Node):
 
     def in_single_precision(self) -> Hessian:
         return self if self.design.sparse else _SinglePrecision(_single(self), self.weights.dtype)
+
+    def _formed(self) -> Hessian:
+        """H as a matrix in float32."""
+        matrix = self._task(self.weights.ravel()).dense(jnp.float32)
+        return DenseHessian(matrix, self.weights.ndim > 1)
 
     def _effective(self, change: Array) -> Array:
         """A change in η, less any part that the loss ignores."""
@@ -204,11 +209,52 @@ class SoftmaxGram(WeightedGram):
         rest = matmul(self.weights, 1 - jnp.eye(self.weights.shape[1], dtype=self.weights.dtype))
         return self._task(_shares(self.weights) * rest).diagonal()
 
+    def forms_matrix(self) -> bool:
+        n, p = self.design.shape
+        narrow = p * self.weights.shape[1] <= min(n // 2, _WIDEST_SOFTMAX_MATRIX)
+        return narrow and not self.design.sparse
+
+    def _formed(self) -> Hessian:
+        p, classes = self.design.shape[1], self.weights.shape[1]
+        center = self._task(self.weights.sum(axis=1)).center()
+
+        def links(rows: Design, roots: Array) -> Array:
+            X = (rows.dense() - center).astype(roots.dtype)
+            X = jnp.pad(X, ((0, 0), (0, 1)), constant_values=1)  # The intercepts' column.
+            spread = lax.optimization_barrier((roots[..., None] * X[:, None]).reshape(len(X), -1))
+            return matmul(spread.T, spread)
+
+        roots = ratio(self.weights, root(self.weights.sum(axis=1, keepdims=True)))
+        blocks = self.design.sum_by_blocks(links, roots.astype(jnp.float32), _ROWS_IN_A_BLOCK)
+        # As in `intercept_inverse`, a class's own block is the sum of its links to the others.
+        own = jnp.eye(classes, dtype=bool)[:, None, :, None]
+        blocks = jnp.where(own, 0, blocks.reshape(2 * (classes, p + 1)))
+        whole = jnp.where(own, blocks.sum(axis=2, keepdims=True), -blocks)
+        matrix = whole[:, :p, :, :p].reshape(classes * p, -1)
+        matrix += _ROUNDING * jnp.diag(matrix.diagonal())  # Rounding must not make it indefinite.
+        if self.inverse is not None:
+            across = whole[:, :p, :, p].reshape(classes * p, -1).astype(self.inverse.dtype)
+            matrix -= matmul(across, matmul(self.inverse, across.T)).astype(matrix.dtype)
+        return _OverClasses(matrix, self.diagonal().astype(matrix.dtype))
+
     def _effective(self, change: Array) -> Array:
         shares = _shares(self.weights)
         # Measured from a class that holds most of the row, its small remainder keeps its digits.
         change -= jnp.sum(jnp.where(shares > 0.75, change, 0), axis=1, keepdims=True)
         return change - jnp.sum(shares * change, axis=1, keepdims=True)
+
+
+class _OverClasses(Hessian, Node):
+    """H as one matrix for all the columns of θ, laid end to end."""
+
+    matrix: Array
+    scales: Array
+
+    def __matmul__(self, direction: Array) -> Array:
+        return matmul(self.matrix, direction.T.ravel()).reshape(direction.shape[::-1]).T
+
+    def diagonal(self) -> Array:
+        return self.scales
 
 
 def intercept_inverse(weights: Array, damping: Array | float) -> Array:

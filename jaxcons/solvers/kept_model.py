@@ -31,8 +31,7 @@ class KeptModel(NamedTuple):
         hessian = loss.hessian(point)
         if loss.quadratic or not isinstance(hessian, WeightedGram) or not hessian.forms_matrix():
             return None
-        n, p = hessian.design.shape
-        if n * p * p < _LEAST_WORK:
+        if len(hessian.weights) * point.params.size**2 < _LEAST_WORK:
             return None
         return jax.tree.map(jnp.zeros_like, jax.eval_shape(cls._of, hessian))
 

@@ -32,10 +32,16 @@ def lambda_max(loss: Loss, regularizer: Regularizer) -> Array:
     given, regularizer = regularizer, _on_edges(regularizer, loss)
     free = regularizer.free(origin)
     if free is None or not (is_traced(free) or free.any()):
-        return _if_in_domain(_level(loss, regularizer, origin), loss, regularizer, origin)
+        return _level_at_origin(loss, regularizer)
     level, solution = _level_at_null_fit(loss, given)
     reported(solution, loss, regularizer, stacklevel=3)
     return _if_in_domain(level, loss, regularizer, solution.params)
+
+
+@jax.jit
+def _level_at_origin(loss: Loss, regularizer: Regularizer) -> Array:
+    origin = _origin(loss)
+    return _if_in_domain(_level(loss, regularizer, origin), loss, regularizer, origin)
 
 
 @jax.jit

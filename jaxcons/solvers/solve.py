@@ -1,6 +1,9 @@
 """The public entry points: check the input, run the compiled program, report failure."""
 
 import warnings
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -86,6 +89,15 @@ def solve_path(
         raise ValueError(f"lams must be a non-empty vector, not of shape {lams.shape}")
     options = {"tol": tol, "max_steps": max_steps, "init": init, "support_tol": support_tol}
     return _run(loss, regularizer, lams, "lams", solver, **options)
+
+
+@contextmanager
+def compiling_solve(loss: Loss, regularizer: Regularizer, init: Any = None) -> Iterator[None]:
+    """Compile `solve` on another core, while the caller looks for a λ."""
+    program = solve_compiled.lower("auto", loss, regularizer, np.ones(()), as_settings(init=init))
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(program.compile)
+        yield
 
 
 def _run(

@@ -16,7 +16,7 @@ from jaxcons.regularizers import Regularizer
 from jaxcons.requirements import NoGuarantee, as_count, enforce, nonnegative, positive
 from jaxcons.solvers import Solution, Status
 from jaxcons.solvers.problem import check_pair
-from jaxcons.solvers.solve import solve
+from jaxcons.solvers.solve import compiling_solve, solve
 from jaxcons.theory import rate
 from jaxcons.theory.theorems import breach_of_assumption_b
 from jaxcons.tuning.descent import Descent, Point, Trial, sign_steps
@@ -126,7 +126,8 @@ def tune_alpha(
     least = float(np.log(min_alpha)) if min_alpha else -np.inf
     route = _Route.of(np.divide(lams, eps or 1), float(units_apart(loss, regularizer)), least)
     stride = route.stride
-    with Descent(criterion, np.ones(()), None, progress) as descent:
+    ahead = compiling_solve(loss, regularizer, init=np.zeros(loss.params_shape))
+    with ahead, Descent(criterion, np.ones(()), None, progress) as descent:
         path = _coarse_path(descent, route)
         around, negligible = _around_best(path), descent.gain_worth(_NEGLIGIBLE)
         # Where the loss is this level, no slope would be worth one of the default steps.

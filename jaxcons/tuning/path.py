@@ -14,7 +14,7 @@ from jaxcons.regularizers import Regularizer
 from jaxcons.solvers import Solution
 from jaxcons.solvers.problem import check_pair
 from jaxcons.solvers.program import Settings
-from jaxcons.solvers.solve import as_settings, solve
+from jaxcons.solvers.solve import as_settings, compiling_solve, solve
 from jaxcons.tuning.folds import Folds
 from jaxcons.tuning.grid import as_grid
 from jaxcons.tuning.held_out import FoldFits, fold_options, unfitted
@@ -97,7 +97,7 @@ def cross_validate(
     size = -(-len(lams) // -(-len(lams) // _LAMS_AT_ONCE))
     chunks = np.pad(lams, (0, -len(lams) % size), mode="edge").reshape(-1, size)
     fits, found = unfitted(split), []
-    with progress_bar(len(lams), "λ", progress) as bar:
+    with compiling_solve(loss, regularizer), progress_bar(len(lams), "λ", progress) as bar:
         for chunk in chunks:
             scores, status, fits = _along(split, regularizer, chunk, fits, settings)
             found.append(jax.device_get((scores, status)))

@@ -162,3 +162,15 @@ def test_float32_sums_over_many_like_rows_do_not_drift():
     signs = losses.GLM(2 * X - 1, y)
     rate = jc.rate(signs, reg.L1(), jc.noise.SubGaussian(1.0), 0.05)
     assert_allclose(rate, np.sqrt(2 * np.log(4 / 0.05) / n), rtol=5e-5)
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+def test_the_multinomial_matrix_is_its_second_derivative(intercept):
+    rng = np.random.default_rng(0)
+    X, y = 1 + rng.standard_normal((2100, 3)), np.eye(4)[rng.integers(4, size=2100)]
+    loss = losses.GLM(X, y, families.Multinomial(), intercept=intercept, weights=rng.random(2100))
+    params, direction = rng.standard_normal((2, 3, 4))
+    ahead, behind = (loss.evaluate(params + h * direction).gradient for h in (1e-5, -1e-5))
+    hessian = loss.hessian(loss.evaluate(params))
+    assert hessian.forms_matrix()
+    assert_allclose(hessian.model(may_copy=False) @ direction, (ahead - behind) / 2e-5, atol=1e-5)
