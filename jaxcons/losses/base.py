@@ -304,6 +304,13 @@ class Loss(Node, ABC):
         """The loss with each sample's weight times its mask. A rate may suppose `size` samples."""
         raise NotImplementedError
 
+    def summarized(self, groups: np.ndarray) -> "tuple[Self, np.ndarray] | None":
+        """A loss of far fewer samples, and their groups, with the same loss on every group.
+
+        `groups` numbers each sample's from 0. None if that cannot be had, or would save little.
+        """
+        return None
+
     def cannot_spare(self, mask: np.ndarray) -> np.ndarray:
         """The samples outside the mask without which the subset would have no minimum."""
         return np.zeros(mask.shape, bool)

@@ -32,6 +32,7 @@ from jaxcons.losses.glm_design import as_design, as_predictors, standardized
 from jaxcons.losses.glm_duality import GLMDuality
 from jaxcons.losses.glm_start import feasible_start
 from jaxcons.losses.likelihood import deviance_unit, runs_off
+from jaxcons.losses.moments import with_same_moments
 from jaxcons.losses.white_noise import may_be_white_noise, may_have_normal_errors
 from jaxcons.noise.maps import NoiseMap
 from jaxcons.pytree import differ
@@ -46,6 +47,8 @@ from jaxcons.requirements import (
 from jaxcons.roots import implicit_root
 from jaxcons.tangents import pinned_lazily
 from jaxcons.transfer import to_device
+
+_ENTRIES_WORTH_A_SUMMARY = 2**15
 
 
 class _Fitted(NamedTuple):
@@ -262,6 +265,25 @@ class GLM(Loss):
 
     def subset(self, mask: Array, size: int) -> Self:
         return self._replace(weights=shares(self.weights * mask.reshape(self.weights.shape)))
+
+    def summarized(self, groups: np.ndarray) -> tuple[Self, np.ndarray] | None:
+        (n, p), weights = self.design.shape, np.ravel(self.weights).astype(float)
+        totals = np.bincount(groups, weights)
+        kept, size = np.flatnonzero(totals), 2 * (p + self.y.size // n)
+        pays = n * p >= _ENTRIES_WORTH_A_SUMMARY and 2 * len(kept) * size <= n
+        if not (pays and self.quadratic and self.offset is None) or self.design.sparse:
+            return None
+        X, y = np.asarray(self.design.dense()), np.asarray(self.y)
+        members = (np.flatnonzero((groups == group) & (weights > 0)) for group in kept)
+        rows = np.vstack([with_same_moments(np.c_[X[i], y[i]], weights[i]) for i in members])
+        fields = rows[:, :p], rows[:, p:], np.repeat(totals[kept] / size, size)
+        X, y, weights = (field.astype(self.y.dtype) for field in fields)
+        summary = self._replace(
+            design=as_design(X, "X", self.y.dtype, None)[0],
+            y=jax.device_put(y.reshape(-1, *self.y.shape[1:])),
+            weights=jax.device_put(weights.reshape(-1, *self.weights.shape[1:])),
+        )
+        return summary, np.repeat(kept, size)
 
     def score(self, params: Array, intercept: Array) -> Array:
         eta = self._predictor(params, intercept)

@@ -118,7 +118,8 @@ def tune_alpha(
         **solve_options,
     )
     eps, proved, per_fold = _rates(criterion.folds, regularizer, noise, delta, min_alpha > 0)
-    criterion = criterion._replace(penalty=jax.tree_util.Partial(_at_alpha, regularizer, per_fold))
+    penalty = jax.tree_util.Partial(_at_alpha, regularizer, per_fold)
+    criterion = criterion._replace(folds=criterion.folds.summarized(), penalty=penalty)
 
     lams = lambda_range(loss, regularizer)
     if "tol" not in solve_options:

@@ -54,6 +54,20 @@ class Folds(Node):
         counted = np.asarray(self.loss.samples().weights) > 0
         return self._replace(size=int(np.sum(np.asarray(self.train) * counted, axis=1).min()))
 
+    def summarized(self) -> Self:
+        """The same fits and held-out losses from fewer samples, where the loss allows. No rates."""
+        if self.train is None:
+            return self
+        masks = np.array([self.train, self.test])
+        # Samples are alike if every fold treats them alike, which one number each can tell.
+        codes = np.random.default_rng(0).integers(2**62, size=masks.shape[:2])
+        marks = np.einsum("ij,ijk->k", codes, masks.astype(int))
+        _, first, groups = np.unique(marks, return_index=True, return_inverse=True)
+        if (found := self.loss.summarized(groups)) is None:
+            return self
+        train, test = jax.device_put(list(masks[..., first[found[1]]]))
+        return self._replace(loss=found[0], train=train, test=test)
+
     def map[Result](self, function: Callable[..., Result], *per_fold: Any) -> Result:
         """`function(loss to fit, score, *its own arguments)` for all folds at once.
 

@@ -90,7 +90,7 @@ def cross_validate(
     if rule not in _RULES:
         raise ValueError(f"rule must be one of {list(_RULES)}, not {rule!r}")
     settings = as_settings(**fold_options(solve_options))
-    split = Folds.of(loss, folds, validation, groups, seed)
+    split = Folds.of(loss, folds, validation, groups, seed).summarized()
     lams = as_grid(loss, regularizer, lams)
 
     # Equal chunks share one program, and leave room for the bar between them.

@@ -310,3 +310,21 @@ def test_a_hyperparameter_on_its_way_to_zero_does_not_use_up_the_steps():
     tuned = jc.tune(lambda x: 1 + x, 1.0, bounds=(None, 2))
     assert tuned.converged
     assert 1e-8 < tuned.params < 1e-4
+
+
+@pytest.mark.parametrize(("intercept", "tasks"), [(True, ()), (False, (2,))])
+def test_tall_least_squares_is_validated_on_a_few_rows_with_the_same_losses(intercept, tasks):
+    rng, n = np.random.default_rng(0), 6000
+    X = rng.lognormal(size=(n, 4)) * [1, 1e3, 1e-3, 1]
+    X = np.c_[X, X[:, 0], np.full(n, 7.0)]
+    y = X[:, :2] @ rng.random((2, *tasks)) + rng.standard_normal((n, *tasks))
+    weights, rows = rng.random(n) * (rng.random(n) < 0.9), np.arange(n)
+    splits = [(rows[:2000], rows[2000:3000]), (np.r_[rows[:4000], rows[:500]], rows[4000:5000])]
+    loss = losses.GLM(X, y, intercept=intercept, weights=weights)
+    assert len(Folds.of(loss, splits, None, None, 0).summarized().loss.y) < 100
+
+    found = jc.cross_validate(loss, reg.Tikhonov(), [0.01], splits, tol=1e-10)
+    for (train, test), ours in zip(splits, found.losses[:, 0], strict=True):
+        peer = Ridge(0.02 * weights[train].sum(), fit_intercept=intercept, solver="svd")
+        errors = peer.fit(X[train], y[train], weights[train]).predict(X[test]) - y[test]
+        assert_allclose(ours, np.average(errors**2, 0, weights[test]).sum() / 2, rtol=1e-6)
