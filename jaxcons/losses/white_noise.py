@@ -22,23 +22,19 @@ def may_be_white_noise(y: Array, weights: Array) -> bool:
 
 
 def may_have_normal_errors(design: Design, y: np.ndarray, counted: np.ndarray) -> bool:
-    """False if neither y nor its least squares residuals have a Gaussian's skewness and kurtosis.
+    """False if the least squares residuals plainly lack a Gaussian's skewness and kurtosis.
 
     Where those residuals are too few or too dear, nothing speaks against it.
     """
-    (n, p), y = design.shape, _centered(y[counted])
-    if len(y) <= 2 * p or n * p > _MOST_ENTRIES or n * p * p > _MOST_WORK or _looks_normal(y):
-        return True
-    X = _centered(np.asarray(design.dense())[counted])
-    residuals = y - X @ np.linalg.lstsq(X, y)[0]
-    only_rounding = np.abs(residuals).max() < 1e-5
-    return only_rounding or _looks_normal(residuals)
-
-
-def _looks_normal(values: np.ndarray) -> bool:
     from scipy.stats import normaltest
 
-    return len(values) < _FEWEST_TO_TEST or not values.any() or normaltest(values).pvalue > _LEVEL
+    (n, p), y = design.shape, _centered(y[counted])
+    if len(y) <= max(2 * p, _FEWEST_TO_TEST) or n * p > _MOST_ENTRIES or n * p * p > _MOST_WORK:
+        return True
+    X = _centered(np.asarray(design.dense())[counted])
+    residuals = y - X @ np.linalg.lstsq(X.T @ X, y @ X)[0]
+    only_rounding = np.abs(residuals).max() < 1e-5
+    return bool(only_rounding or normaltest(residuals).pvalue > _LEVEL)
 
 
 def _centered(values: np.ndarray) -> np.ndarray:

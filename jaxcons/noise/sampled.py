@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxcons.noise.base import Noise
 from jaxcons.pytree import static
@@ -47,7 +48,8 @@ class Sampled(Noise):
 def require_key(draw: Callable[[Array, Any], Any], key: Array, size: Any, name: str) -> None:
     """Refuse a sampler that ignores its key: compiled, it would give one draw for ever."""
     program = jax.make_jaxpr(lambda key: draw(key, size))(key).jaxpr
-    if not any(used is program.invars[0] for step in program.eqns for used in step.invars):
+    _, (uses_key,) = dce_jaxpr(program, [True] * len(program.outvars))
+    if not uses_key:
         raise ValueError(
             f"{name} ignores its key, so every draw would be the same; "
             "use jax.random with that key, and not NumPy's generator"

@@ -163,6 +163,7 @@ def test_a_sampler_that_ignores_its_key_is_refused():
     rng, tails = np.random.default_rng(0), noise.SubGaussian(1)
     for population in (
         populations.GLM([1.0], noise=lambda key, shape: rng.normal(size=shape)),
+        populations.GLM([1.0], noise=jax.jit(lambda _, s: rng.normal(size=s), static_argnums=1)),
         populations.ExponentialFamily(
             [0.0], families.Gaussian(), lambda key, n: rng.normal(size=(n, 1)), tails
         ),

@@ -360,17 +360,17 @@ def test_a_direction_that_float32_hides_does_not_bias_the_other_intervals():
     trend = ((year - 2015) / 5) ** 3
     x, y = np.array([[3], [20]]) * trend + rng.standard_normal((2, 500))
     X = np.c_[x, year, year**2, year**3]  # Given the year, x has no effect.
-    for dtype, finite in ((np.float32, False), (np.float64, True)):
+    for dtype in (np.float32, np.float64):
         loss = losses.GLM(X.astype(dtype), y, intercept=True)
         solution = jc.solve(loss, reg.L1(), 1e12)
         found = jc.certify(loss, reg.L1(), solution, noise=noise.Gaussian())
-        assert found.lower[0] < 0 < found.upper[0]
-        assert np.isfinite(found.upper[0]) == finite == ("collinear" not in str(found.notes))
+        assert -0.3 < found.lower[0] < 0 < found.upper[0] < 0.3
 
 
-def test_skewed_errors_are_not_taken_for_gaussian_but_a_skewed_signal_may_be():
+def test_the_default_noise_follows_the_errors_and_not_the_signal():
     rng = np.random.default_rng(0)
-    X = rng.lognormal(size=(300, 3))
+    X = np.c_[rng.lognormal(size=300), rng.normal(size=300)]
     laws = {noise.Gaussian: rng.normal(size=300), noise.Bootstrap: rng.lognormal(size=300)}
     for kind, errors in laws.items():
-        assert type(losses.GLM(X, 9 * X[:, 0] + errors).default_noise()) is kind
+        for signal in 99 * X.T:
+            assert type(losses.GLM(X, signal + errors).default_noise()) is kind

@@ -11,6 +11,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, LeaveOneOut
 import jaxcons as jc
 from jaxcons import families, losses, noise
 from jaxcons import regularizers as reg
+from jaxcons.losses.moments import with_same_moments
 from jaxcons.tuning.folds import Folds
 
 rng = np.random.default_rng(0)
@@ -328,3 +329,14 @@ def test_tall_least_squares_is_validated_on_a_few_rows_with_the_same_losses(inte
         peer = Ridge(0.02 * weights[train].sum(), fit_intercept=intercept, solver="svd")
         errors = peer.fit(X[train], y[train], weights[train]).predict(X[test]) - y[test]
         assert_allclose(ours, np.average(errors**2, 0, weights[test]).sum() / 2, rtol=1e-6)
+
+
+def test_a_summary_keeps_what_nearly_collinear_columns_leave_unexplained():
+    rng = np.random.default_rng(0)
+    x, apart, errors = rng.standard_normal((3, 500))
+    rows = np.c_[x, x + 1e-8 * apart, x + errors]
+    whole, summary = (
+        np.linalg.lstsq(part[:, :2], part[:, 2])[1] / len(part)
+        for part in (rows, with_same_moments(rows, np.ones(500)))
+    )
+    assert_allclose(summary, whole, rtol=1e-6)

@@ -74,17 +74,22 @@ class Basis(NamedTuple):
 
     columns: np.ndarray  #: `(n, rank)`.
     rotation: np.ndarray  #: `(p, rank)`, with `columns = X @ rotation`.
-    null: np.ndarray  #: `(p, p − rank)`: the directions that X does not see.
-    in_doubt: bool  #: Whether X may see one of those after all, below the rounding of its entries.
+    null: np.ndarray  #: A column for each direction that X does not see, or only by its rounding.
 
     @classmethod
     def of(cls, X: np.ndarray, weights: np.ndarray, precision: float = 0.0) -> Self:
         triangle = np.linalg.qr(np.sqrt(weights)[:, None] * X, mode="r")
         _, values, directions = np.linalg.svd(triangle)
-        rank = np.sum(values > max(_RANK_TOLERANCE, 10 * precision) * values.max(initial=0))
-        in_doubt = bool(np.any(values[rank:] > _EXACT_DEPENDENCE * values.max(initial=0)))
+        largest = values.max(initial=0)
+        clear = np.sum(values > max(_RANK_TOLERANCE, 10 * precision) * largest)
+        # What passes for rounding may be real, and to leave it out would bias every other slope.
+        rank = np.sum(values > _EXACT_DEPENDENCE * largest) if precision else clear
         rotation = directions[:rank].T / values[:rank]
-        return cls(X @ rotation, rotation, directions[rank:].T, in_doubt)
+        columns = X @ rotation
+        if rank > clear:  # Such faint directions come out only roughly orthogonal.
+            mend = np.linalg.inv(np.linalg.qr(np.sqrt(weights)[:, None] * columns, mode="r"))
+            columns, rotation = columns @ mend, rotation @ mend
+        return cls(columns, rotation, directions[clear:].T)
 
 
 class Model(NamedTuple):

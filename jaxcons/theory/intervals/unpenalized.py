@@ -7,7 +7,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from jaxcons.requirements import NoGuarantee
 from jaxcons.theory.intervals.base import Intervals, Request
 from jaxcons.theory.intervals.model import Basis, Model, Task, Terms
 
@@ -63,11 +62,6 @@ class Unpenalized(NamedTuple):
     def of(cls, model: Model, slopes: np.ndarray, request: Request) -> Self:
         X = model.with_intercept(model.X)
         basis = Basis.of(X, model.weights, request.precision)
-        if basis.in_doubt:  # Leaving out a direction that matters would bias every interval.
-            raise NoGuarantee(
-                "some columns are collinear to nearly their rounding; drop one that is redundant, "
-                "center a variable before taking its powers, or use float64"
-            )
         contrasts = model.in_user_units(basis.rotation)
         sizes = np.linalg.norm(model.in_user_units(np.eye(X.shape[1])), axis=1)
         unseen = np.linalg.norm(model.in_user_units(basis.null), axis=1)
