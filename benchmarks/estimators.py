@@ -88,6 +88,13 @@ def synthetic(seed: int) -> Data:
     return X * np.geomspace(1e-2, 1e2, 1000), y
 
 
+def tall(seed: int) -> Data:
+    """Many rows, and a few columns that share a factor."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((100_000, 40)) + rng.standard_normal((100_000, 1))
+    return X, X[:, :10] @ rng.standard_normal(10) + 3 * rng.standard_normal(len(X))
+
+
 def stored(file: Path) -> Data:
     with np.load(file) as data:
         return data["X"], data["y"]
@@ -95,6 +102,7 @@ def stored(file: Path) -> Data:
 
 def tasks(folder: Path | None, seed: int) -> dict[str, tuple[Callable[[], Data], type, int]]:
     found = {"strong signal": (partial(synthetic, seed), Regressor, 5)}
+    found["tall"] = partial(tall, seed), Regressor, 5
     for name, settings in SHIPPED.items():
         found[name] = partial(getattr(datasets, f"load_{name}"), return_X_y=True), *settings
     for name, settings in IN_FOLDER.items() if folder else ():

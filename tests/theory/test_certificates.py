@@ -360,10 +360,11 @@ def test_a_direction_that_float32_hides_does_not_bias_the_other_intervals():
     trend = ((year - 2015) / 5) ** 3
     x, y = np.array([[3], [20]]) * trend + rng.standard_normal((2, 500))
     X = np.c_[x, year, year**2, year**3]  # Given the year, x has no effect.
-    for dtype in (np.float32, np.float64):
-        loss = losses.GLM(X.astype(dtype), y, intercept=True)
-        solution = jc.solve(loss, reg.L1(), 1e12)
-        found = jc.certify(loss, reg.L1(), solution, noise=noise.Gaussian())
+    for x64 in (False, True):
+        with jax.enable_x64(x64):
+            loss = losses.GLM(X, y, intercept=True)
+            solution = jc.solve(loss, reg.L1(), 1e12)
+            found = jc.certify(loss, reg.L1(), solution, noise=noise.Gaussian())
         assert -0.3 < found.lower[0] < 0 < found.upper[0] < 0.3
 
 
