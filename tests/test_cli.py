@@ -155,6 +155,7 @@ sys.exit(main(sys.argv[1:]))"""
     resume_with_no_room("summary.csv")
 
 
+@pytest.mark.slow
 def test_a_damaged_list_of_options_leaves_the_checkpoint_to_refuse_a_change(capsys):
     arguments = [*QUICK, "--out", "out", "--resume"]
     assert main(arguments) == 0

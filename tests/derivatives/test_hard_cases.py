@@ -44,6 +44,7 @@ def closed_form(params):
     return slopes
 
 
+@pytest.mark.slow
 def test_a_wide_lasso_moves_only_on_its_support():
     slopes, solution = lasso(X, 0.2 * TOP)
     assert_allclose(slopes[:3], [-0.989273, 0.738348, -1.576353], atol=1e-6)

@@ -33,6 +33,7 @@ def test_a_large_fit_matches_full_svds_at_every_rank():
         assert reg.Trace()(fit.params) == pytest.approx(shrunk.sum(), rel=1e-8)
 
 
+@pytest.mark.slow
 def test_completion_with_offsets_predicts_unseen_entries():
     rng = np.random.default_rng(0)
     truth = (

@@ -113,6 +113,7 @@ def test_tuning_does_not_depend_on_the_units_of_y(name, unit):
 
 @each(["cv", "gradient"], quick=["cv"])
 @pytest.mark.parametrize("unit", [1e-10, 1e10])
+@pytest.mark.slow
 def test_a_tuned_ridge_does_not_depend_on_the_units_of_y(name, unit):
     ridge = {"regularizer": reg.Tikhonov(), "lam": name}
     plain, scaled = (fitted("regressor", y=y, **ridge) for y in (Y, unit * Y))

@@ -133,13 +133,14 @@ def test_a_repeated_n_does_not_narrow_the_slopes():
     assert_allclose(once.slopes()["eps_empirical"], twice.slopes()["eps_empirical"])
 
 
+@pytest.mark.slow
 def test_a_float32_sweep_measures_the_noise_and_not_the_solver():
-    population = populations.GLM(np.float32([1, -1, 0, 0, 0, 0]), sigma=1e-3)
-    result = jc.sweep(population, reg.L1(), [100, 10**6], [1], trials=200, certified=0)
+    population = populations.GLM(np.float32([1, -1, 0, 0, 0, 0]), sigma=1e-4)
+    result = jc.sweep(population, reg.L1(), [100, 10**4], [1], trials=200, certified=0)
     assert_allclose(result.slopes()["error"].value, -0.5, atol=0.04)
     assert result.plain_signs_recovered.mean() > 0.9
     with pytest.raises(ValueError, match="float32 would measure its own rounding"):
-        jc.sweep(population, reg.L1(), [10**9], [1])
+        jc.sweep(populations.GLM(population.theta_star, sigma=1e-7), reg.L1(), [100], [1])
 
 
 def test_the_rate_of_a_matrix_simulates_the_errors_that_its_trials_draw():

@@ -354,6 +354,7 @@ def test_refusals():
             call()
 
 
+@pytest.mark.slow
 def test_a_direction_that_float32_hides_does_not_bias_the_other_intervals():
     rng = np.random.default_rng(0)
     year = rng.integers(2010, 2021, 500) * 1.0

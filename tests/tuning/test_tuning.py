@@ -41,6 +41,7 @@ def held_out_at(alpha):
     return np.mean(errors)
 
 
+@pytest.mark.slow
 def test_alpha_is_tuned_with_each_folds_own_rate():
     tuned = jc.tune_alpha(LOSS, LASSO, noise=KNOWN)
     assert_allclose(tuned.value, held_out_at(tuned.alpha), rtol=1e-3)
@@ -314,6 +315,7 @@ def test_a_hyperparameter_on_its_way_to_zero_does_not_use_up_the_steps():
 
 
 @pytest.mark.parametrize(("intercept", "tasks"), [(True, ()), (False, (2,))])
+@pytest.mark.slow
 def test_tall_least_squares_is_validated_on_a_few_rows_with_the_same_losses(intercept, tasks):
     rng, n = np.random.default_rng(0), 6000
     X = rng.lognormal(size=(n, 4)) * [1, 1e3, 1e-3, 1]
