@@ -17,7 +17,7 @@ _ENTRIES_IN_CACHE = 2**19
 _ENTRIES_WORTH_ORDERING = 2**14
 _SHORT = 32
 _ROWS_IN_A_SUM = 32
-# A float32 sum of like terms drifts: by 1% over a million, and by 1e-5 over the second number.
+# A float32 sum of like terms drifts: by 1% over a million, and by 1e-5 over two thousand.
 _ROWS_THAT_DRIFT, _ROWS_IN_A_STEADY_SUM = 2**14, 2**11
 
 type _Product = Callable[[Any, Array], Array]
