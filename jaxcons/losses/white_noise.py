@@ -39,6 +39,7 @@ def may_have_normal_errors(design: Design, y: np.ndarray, counted: np.ndarray) -
 
 def _centered(values: np.ndarray) -> np.ndarray:
     """Each column less its mean, in units of its largest entry."""
-    centered = values - values.mean(axis=0, dtype=float)
+    centered = np.subtract(values, values[0], dtype=float)  # A constant becomes exactly zero.
+    centered -= centered.mean(axis=0)
     peaks = np.abs(centered).max(axis=0)
     return centered / np.where(peaks > 0, peaks, 1)

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.model_selection import PredefinedSplit
+from sklearn.model_selection import KFold, PredefinedSplit
 
 import jaxcons as jc
 from jaxcons import families
@@ -143,10 +143,10 @@ def test_a_constant_response_is_its_own_prediction(name):
 
 
 @pytest.mark.slow
-def test_a_column_of_counts_that_is_all_zero_only_in_a_fold():
+def test_a_column_of_counts_that_is_all_zero_only_in_a_fold_of_the_users():
     X = np.c_[COUNTS[:, :4], np.arange(N) == 3]
     with pytest.raises(ValueError, match=r"in fold \d.*column\[4\] is always 0"):
-        fitted("completer", X, family=families.Poisson(), lam="cv")
+        fitted("completer", X, family=families.Poisson(), lam="cv", cv=KFold(5, shuffle=False))
 
 
 @pytest.mark.slow
