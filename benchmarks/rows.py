@@ -47,7 +47,7 @@ def rows(seed: int, folder: Path | None) -> Iterator[Row]:
     yield row("Poisson", 1000, 5000, 20, l1, sparse, kind=Counts)
     yield row("gamma", 1000, 5000, 20, l1, sparse, kind=Durations)
     yield row("multinomial l1", 1000, 1000, 10, l1, shared_rows, kind=Classes)
-    yield row("multinomial l1", 10_000, 25, 50, l1, shared_rows, kind=Classes)
+    yield row("multinomial l1", 10_000, 25, 50, l1, low_rank, kind=Classes)
     yield row("multinomial l1,2", 1000, 1000, 10, pen.Rows(2), shared_rows, kind=Classes)
     yield row("group", 1000, 5000, 20, pen.Group(windows(5000)), tens)
     yield row("non-negative lasso", 1000, 5000, 50, pen.NonNegativeL1(), non_negative)
