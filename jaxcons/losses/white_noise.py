@@ -26,12 +26,13 @@ def may_have_normal_errors(design: Design, y: np.ndarray, counted: np.ndarray) -
 
     Where those residuals are too few or too dear, nothing speaks against it.
     """
+    n, p = design.shape
+    too_few = counted.sum() <= max(2 * p, _FEWEST_TO_TEST)
+    if too_few or n * p > _MOST_ENTRIES or n * p * p > _MOST_WORK:
+        return True
     from scipy.stats import normaltest
 
-    (n, p), y = design.shape, _centered(y[counted])
-    if len(y) <= max(2 * p, _FEWEST_TO_TEST) or n * p > _MOST_ENTRIES or n * p * p > _MOST_WORK:
-        return True
-    X = _centered(np.asarray(design.dense())[counted])
+    X, y = _centered(np.asarray(design.dense())[counted]), _centered(y[counted])
     residuals = y - X @ np.linalg.lstsq(X.T @ X, y @ X)[0]
     only_rounding = np.abs(residuals).max() < 1e-5
     return bool(only_rounding or normaltest(residuals).pvalue > _LEVEL)
