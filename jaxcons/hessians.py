@@ -16,7 +16,7 @@ from jaxcons.pytree import Node, static
 #: A model may hold this many columns of a sparse design as a dense block, if that is small.
 NARROW_BLOCK = 128
 _ENTRIES_IN_BLOCK = 2**24
-_WIDEST_SOFTMAX_MATRIX, _ROWS_IN_A_BLOCK, _ROUNDING = 768, 2048, 1e-6
+_WIDEST_SOFTMAX_MATRIX, _ROWS_IN_A_BLOCK, _ROUNDING = 768, 1024, 1e-6
 
 
 class Hessian(ABC):
@@ -221,14 +221,13 @@ class SoftmaxGram(WeightedGram):
         def links(rows: Design, roots: Array) -> Array:
             X = (rows.dense() - center).astype(roots.dtype)
             X = jnp.pad(X, ((0, 0), (0, 1)), constant_values=1)  # The intercepts' column.
-            spread = lax.optimization_barrier((roots[..., None] * X[:, None]).reshape(len(X), -1))
-            return matmul(spread.T, spread)
+            return _weighted_grams(_pair_products(roots.T, distinct=True), X.T)
 
         roots = ratio(self.weights, root(self.weights.sum(axis=1, keepdims=True)))
         blocks = self.design.sum_by_blocks(links, roots.astype(jnp.float32), _ROWS_IN_A_BLOCK)
         # As in `intercept_inverse`, a class's own block is the sum of its links to the others.
         own = jnp.eye(classes, dtype=bool)[:, None, :, None]
-        blocks = jnp.where(own, 0, blocks.reshape(2 * (classes, p + 1)))
+        blocks = jnp.where(own, 0, blocks[_pair_numbers(classes, distinct=True)].swapaxes(1, 2))
         whole = jnp.where(own, blocks.sum(axis=2, keepdims=True), -blocks)
         matrix = whole[:, :p, :, :p].reshape(classes * p, -1)
         matrix += _ROUNDING * jnp.diag(matrix.diagonal())  # Rounding must not make it indefinite.
@@ -242,6 +241,30 @@ class SoftmaxGram(WeightedGram):
         # Measured from a class that holds most of the row, its small remainder keeps its digits.
         change -= jnp.sum(jnp.where(shares > 0.75, change, 0), axis=1, keepdims=True)
         return change - jnp.sum(shares * change, axis=1, keepdims=True)
+
+
+def _weighted_grams(weights: Array, columns: Array) -> Array:
+    """`Xᵀ diag(w) X` for each row w of `weights`, by the product with the smaller factors."""
+    p, n = columns.shape
+    if p < 2 * len(weights):
+        return matmul(weights, _pair_products(columns).T)[:, _pair_numbers(p)]
+    weighted = lax.optimization_barrier((weights[:, None] * columns).reshape(-1, n))
+    return matmul(weighted, columns.T).reshape(-1, p, p)
+
+
+def _pair_products(rows: Array, distinct: bool = False) -> Array:
+    """The product of each pair of rows, in either order only once."""
+    first, second = np.triu_indices(len(rows), distinct)
+    rows = lax.optimization_barrier(rows)
+    return lax.optimization_barrier(rows[first] * rows[second])
+
+
+def _pair_numbers(size: int, distinct: bool = False) -> np.ndarray:
+    """Where `_pair_products` puts each pair."""
+    first, second = np.triu_indices(size, distinct)
+    numbers = np.zeros((size, size), int)
+    numbers[first, second] = numbers[second, first] = range(len(first))
+    return numbers
 
 
 class _OverClasses(Hessian, Node):

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxcons.arrays import Numeric, machine_eps, matmul, ratio, symmetrized
+from jaxcons.design import DenseDesign
 from jaxcons.families import Bernoulli, Poisson
 from jaxcons.inputs import as_matrix, column_names, float_dtype
 from jaxcons.losses.base import Domain, Loss, Point, Samples
@@ -20,6 +21,7 @@ from jaxcons.noise.maps import NoiseMap, equal_weights
 from jaxcons.pytree import static
 from jaxcons.requirements import NoGuarantee, Requirement, enforce, sample_weights, signs
 from jaxcons.scales import Scale
+from jaxcons.spin_design import SpinDesign
 
 MAX_EXACT_NODES = 16
 _AUTO_EXACT_NODES = 12
@@ -164,7 +166,9 @@ class Ising(Composed):
     def growth(self, theta_star: Array, ord: float = jnp.inf) -> tuple[Array, Array]:
         if self.method == "pseudo":
             return super().growth(theta_star)
-        covariance = self.inner.hessian(self.evaluate(theta_star).cache).dense()
+        # From the stored rows, the covariance is accurate even if all of it is small.
+        hessian = self.inner.hessian(self.evaluate(theta_star).cache)
+        covariance = hessian._replace(design=DenseDesign(hessian.design.dense())).dense()
         values = jnp.linalg.eigvalsh(covariance)
         least = values[0] - len(self.inner.y) * machine_eps(values) * values[-1]
         least /= 2 if ord == 2 else 1  # The Frobenius norm counts each coupling twice.
@@ -205,11 +209,12 @@ def _choose_method(method: str, samples: Numeric) -> str:
 def _over_states(spins: Array, weights: Array) -> GLM:
     """The likelihood, as a Poisson regression of the states' frequencies on their statistics."""
     d = spins.shape[1]
-    states, (i, j) = all_states(d), np.triu_indices(d)
-    statistics = states[:, i] * np.where(i == j, 1, states[:, j])
-    codes = jnp.sum((spins > 0) << jnp.arange(d), axis=1)
-    frequencies = jnp.bincount(codes, weights, length=2**d)
-    return GLM(statistics.astype(spins.dtype), 2**d * frequencies, Poisson(), intercept=True)
+    sets = tuple(1 << i | 1 << j for i in range(d) for j in range(i, d))
+    states = jnp.sum((spins < 0) << jnp.arange(d), axis=1)
+    frequencies = jnp.bincount(states, weights, length=2**d)
+    model = GLM(np.zeros((2**d, 1), spins.dtype), 2**d * frequencies, Poisson(), intercept=True)
+    design = SpinDesign(d, sets, spins.dtype)
+    return model._replace(design=design, center=jnp.zeros(len(sets), spins.dtype))
 
 
 def _nodewise(spins: Array, weights: Array) -> GLM:
