@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcons.arrays import matmul, on_cpu, varying_like
+from jaxcons.arrays import on_cpu, varying_like
 from jaxcons.control import across_lanes
-from jaxcons.design import Design, combine_rows, dot_rows, on_support
+from jaxcons.design import Design, combine_rows, dot_rows, on_support, row_products
 
 _LEAST_COLUMNS, _LEAST_ENTRIES = 128, 2**16
 _ENTRIES_IN_A_PAGE = 2**16
@@ -67,9 +67,8 @@ class ColumnDesign(Design):
         )
 
     def _gram_at_once(self, roots: Array, center: Array) -> Array:
-        centered = (self.transpose - center[:, None]).astype(roots.dtype)
-        scaled = lax.optimization_barrier(centered * roots)
-        return matmul(scaled, scaled.T)
+        scaled = (self.transpose - center[:, None]).astype(roots.dtype) * roots
+        return row_products(scaled)
 
     def _reduced(self, reduce: Callable[[Array], Array], center: Array | None) -> Array:
         """A number for each column of `X − center`, a page at a time so that X is not copied."""

@@ -24,6 +24,17 @@ def _maximum_over_lanes(size: int, batched: Any, value: Array) -> tuple[Array, b
     return across_lanes(value.max(axis=0, initial=0)), False
 
 
+@jax.custom_batching.custom_vmap
+def varies_by_lane(value: Array) -> Array:
+    """Whether a `vmap` maps over the value. XLA sees a constant, and drops the other branch."""
+    return jnp.array(False)
+
+
+@varies_by_lane.def_vmap
+def _it_varies(size: int, batched: Any, value: Array) -> tuple[Array, bool]:
+    return jnp.array(True), False
+
+
 def when[State](needed: Array, compute: Callable[[], State], otherwise: State) -> State:
     """`compute()` if needed, else `otherwise`. It is skipped unless some lane needs it."""
     return lax.cond(

@@ -10,12 +10,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcons.arrays import matmul, on_cpu
+from jaxcons.control import varies_by_lane
 from jaxcons.pytree import Node
 from jaxcons.tangents import sparse_jvp
 
 _ENTRIES_IN_CACHE = 2**19
 _ENTRIES_WORTH_ORDERING = 2**14
-_SHORT = 32
+_SHORT, _WIDE = 32, 192
 _ROWS_IN_A_SUM = 32
 # A float32 sum of like terms drifts: by 1% over a million, and by 1e-5 over two thousand.
 _ROWS_THAT_DRIFT, _ROWS_IN_A_STEADY_SUM = 2**14, 2**11
@@ -134,8 +135,10 @@ class Design(Node, ABC):
 
     def _gram_at_once(self, roots: Array, center: Array) -> Array:
         scaled = (self.dense() - center).astype(roots.dtype) * roots[:, None]
-        # A batch of short products is faster than a long and narrow one, if XLA keeps it unfused.
         n, p = scaled.shape
+        if p >= _WIDE and on_cpu():
+            return row_products(scaled.T)
+        # A batch of short products is faster than a long and narrow one, if XLA keeps it unfused.
         blocks = max(1, n // max(128, 2 * p))
         stacked = jnp.pad(scaled, ((0, -n % blocks), (0, 0))).reshape(blocks, -1, p)
         stacked = lax.optimization_barrier(stacked)
@@ -207,6 +210,13 @@ class DenseDesign(Design):
         return lax.scan(advance, zeros, (weights, self.matrix), unroll=4)[0]
 
 
+def row_products(matrix: Array) -> Array:
+    """`matrix @ matrixᵀ`. A large one is cut into nine tiles, of which symmetry gives three."""
+    parts = lax.optimization_barrier(jnp.array_split(matrix, 3 if len(matrix) >= _WIDE else 1))
+    below = [[matmul(a, b.T) for b in parts[: i + 1]] for i, a in enumerate(parts)]
+    return jnp.block([row + [rest[i].T for rest in below[i + 1 :]] for i, row in enumerate(below)])
+
+
 def dot_rows(matrix: Array, vectors: Array) -> Array:
     """`matrix @ vectors`, for a vector or a few columns."""
     product = matmul(matrix, vectors)
@@ -216,7 +226,20 @@ def dot_rows(matrix: Array, vectors: Array) -> Array:
 
 def combine_rows(matrix: Array, weights: Array) -> Array:
     """`matrixᵀ @ weights`, for a vector or a few columns."""
+    if weights.ndim > 1 or matrix.size <= _ENTRIES_IN_CACHE or not on_cpu():
+        return _weights_first(matrix, weights)
+    own_matrix = varies_by_lane(matrix[0, 0] == 0)
+    return lax.cond(own_matrix, _weights_first, _matrix_first, matrix, weights)
+
+
+def _weights_first(matrix: Array, weights: Array) -> Array:
     return _in_this_order(matmul(_in_this_order(weights.T, matrix), matrix), matrix).T
+
+
+def _matrix_first(matrix: Array, weights: Array) -> Array:
+    """Faster for one vector. The reshape puts any lanes first, and XLA then swaps the factors."""
+    product = jnp.tensordot(matrix, lax.optimization_barrier(weights), (0, 0))
+    return lax.optimization_barrier(product.reshape(1, -1))[0]
 
 
 def _in_this_order(array: Array, matrix: Array) -> Array:
