@@ -1,5 +1,6 @@
 """PAC-Bayes learning of a linear classifier: Claim vii with a Gaussian posterior."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import ndtr
 
-from jaxcons.arrays import inner, matmul, on_host, ratio, shares
+from jaxcons.arrays import inner, machine_eps, matmul, on_host, ratio, root, shares
 from jaxcons.design import DenseDesign
 from jaxcons.hessians import Hessian, WeightedGram
 from jaxcons.inputs import (
@@ -68,10 +69,17 @@ class GaussianPosterior(Loss):
         )
 
     def __call__(self, params: Any, intercept: Any = None) -> Array:
-        margins = matmul(self.directions, self.as_params(params))
-        return inner(
-            self.weights, self.positive * ndtr(-margins) + (1 - self.positive) * ndtr(margins)
-        )
+        return self._error_rate(matmul(self.directions, self.as_params(params)))
+
+    def evaluate(self, params: Array) -> Point:
+        design = DenseDesign(self.directions)
+        margins = design.matvec(params)
+        value = self._error_rate(margins)
+        slopes = self.weights * (1 - 2 * self.positive) * jnp.exp(-(margins**2) / 2) / math.tau**0.5
+        # No margin's terms add up to more than ‖θ‖.
+        terms = value + jnp.abs(slopes).sum() * root(inner(params, params))
+        gradient = design.steady_rmatvec(slopes)
+        return Point(params, jnp.zeros_like(value), value, 4 * machine_eps(value) * terms, gradient)
 
     def predict(self, X: Any, params: Any) -> Array:
         """The posterior's probability of the label 1, for each row of X."""
@@ -145,6 +153,10 @@ class GaussianPosterior(Loss):
         direction = _unit_rows(matmul(self.positive - expected.positive, self.directions)[None])
         probes = jnp.asarray(_PROBES[:, None], direction.dtype) * direction
         return jax.vmap(lambda at: ratio(jnp.abs(self(at) - expected(at)), scale(at)))(probes).max()
+
+    def _error_rate(self, margins: Array) -> Array:
+        wrong = self.positive * ndtr(-margins) + (1 - self.positive) * ndtr(margins)
+        return inner(self.weights, wrong)
 
 
 def _require_gaussian(scale: Scale) -> None:
