@@ -164,12 +164,12 @@ def test_float32_sums_over_many_like_rows_do_not_drift():
     assert_allclose(rate, np.sqrt(2 * np.log(4 / 0.05) / n), rtol=5e-5)
 
 
-@pytest.mark.parametrize("intercept", [False, True])
-def test_the_multinomial_matrix_is_its_second_derivative(intercept):
+@pytest.mark.parametrize(("intercept", "classes"), [(False, 4), (True, 4), (True, 2)])
+def test_the_multinomial_matrix_is_its_second_derivative(intercept, classes):
     rng = np.random.default_rng(0)
-    X, y = 1 + rng.standard_normal((2100, 3)), np.eye(4)[rng.integers(4, size=2100)]
+    X, y = 1 + rng.standard_normal((2100, 3)), np.eye(classes)[rng.integers(classes, size=2100)]
     loss = losses.GLM(X, y, families.Multinomial(), intercept=intercept, weights=rng.random(2100))
-    params, direction = rng.standard_normal((2, 3, 4))
+    params, direction = rng.standard_normal((2, 3, classes))
     ahead, behind = (loss.evaluate(params + h * direction).gradient for h in (1e-5, -1e-5))
     hessian = loss.hessian(loss.evaluate(params))
     assert hessian.forms_matrix()

@@ -14,6 +14,7 @@ import jaxcons as jc
 from jaxcons import families, losses
 from jaxcons import regularizers as reg
 from jaxcons.column_design import ColumnDesign
+from jaxcons.design import combine_rows
 from jaxcons.solvers.kept_model import KeptModel
 from tests.reference import regression
 
@@ -175,7 +176,7 @@ def test_data_copied_by_threads_is_whole_and_is_checked(shape, order):
         losses.GLM(X, y)
 
 
-@pytest.mark.parametrize("shape", [(40_001, 53), (9001, 131)])
+@pytest.mark.parametrize("shape", [(40_001, 53), (9001, 131), (6001, 199)])
 def test_a_gram_matrix_summed_by_blocks_counts_each_row_once(shape):
     rng = np.random.default_rng(0)
     X, center = rng.standard_normal(shape), rng.random(shape[1])
@@ -184,3 +185,18 @@ def test_a_gram_matrix_summed_by_blocks_counts_each_row_once(shape):
     found = jax.jit(lambda X, w: jax.jvp(lambda w: X.gram(w, center), (w,), (change,)))
     expected = [(X - center).T * w @ (X - center) for w in (weights, change)]
     assert_allclose(found(design, weights), expected, atol=1e-8)
+
+
+def test_one_vector_gives_the_same_product_under_each_transform():
+    rng = np.random.default_rng(0)
+    matrices, vectors = rng.standard_normal((2, 907, 601)), rng.standard_normal((2, 907))
+
+    @jax.jit
+    def products(matrices, vectors):
+        shared = jax.vmap(combine_rows, (None, 0))(matrices[0], vectors)
+        slope = jax.grad(lambda vector: combine_rows(matrices[0], vector).sum())(vectors[0])
+        return shared, jax.vmap(combine_rows)(matrices, vectors), slope
+
+    expected = vectors @ matrices[0], np.vecmat(vectors, matrices), matrices[0].sum(axis=1)
+    for ours, theirs in zip(products(matrices, vectors), expected, strict=True):
+        assert_allclose(ours, theirs, atol=1e-11)
