@@ -216,10 +216,12 @@ class SoftmaxGram(WeightedGram):
 
     def _formed(self) -> Hessian:
         p, classes = self.design.shape[1], self.weights.shape[1]
-        center = self._task(self.weights.sum(axis=1)).center()
+        center, diagonal = self._task(self.weights.sum(axis=1)).center(), self.diagonal()
+        units = root(diagonal.max(axis=1))  # In these, no square leaves the range of float32.
 
         def links(rows: Design, roots: Array) -> Array:
-            X = (rows.dense() - center).astype(roots.dtype)
+            X = ratio(rows.dense() - center, units).astype(roots.dtype)
+            X = jnp.where(roots.any(axis=1, keepdims=True), X, 0)
             X = jnp.pad(X, ((0, 0), (0, 1)), constant_values=1)  # The intercepts' column.
             return _weighted_grams(_pair_products(roots.T, distinct=True), X.T)
 
@@ -234,7 +236,7 @@ class SoftmaxGram(WeightedGram):
         if self.inverse is not None:
             across = whole[:, :p, :, p].reshape(classes * p, -1).astype(self.inverse.dtype)
             matrix -= matmul(across, matmul(self.inverse, across.T)).astype(matrix.dtype)
-        return _OverClasses(matrix, self.diagonal().astype(matrix.dtype))
+        return _OverClasses(matrix, units[:, None].astype(matrix.dtype), diagonal)
 
     def _effective(self, change: Array) -> Array:
         shares = _shares(self.weights)
@@ -270,11 +272,13 @@ def _pair_numbers(size: int, distinct: bool = False) -> np.ndarray:
 class _OverClasses(Hessian, Node):
     """H as one matrix for all the columns of θ, laid end to end."""
 
-    matrix: Array
+    matrix: Array  #: For the columns of X divided by `units`.
+    units: Array
     scales: Array
 
     def __matmul__(self, direction: Array) -> Array:
-        return matmul(self.matrix, direction.T.ravel()).reshape(direction.shape[::-1]).T
+        flat = matmul(self.matrix, (self.units * direction).T.ravel())
+        return self.units * flat.reshape(direction.shape[::-1]).T
 
     def diagonal(self) -> Array:
         return self.scales

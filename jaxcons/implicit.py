@@ -164,16 +164,24 @@ def _minimum_derivative(primals: Any, tangents: Any) -> tuple[Array, Array]:
     # is smooth even where a kink or a bound moves.
     objective, at, x, _ = primals
     arguments = _moving(objective, at, x)
+    places = [block.land(v) for block, v in zip(objective.saddle().blocks, arguments, strict=True)]
+    slopes = list(map(_slope, objective.saddle().blocks, places))
 
     def lagrangian(objective: Objective) -> Array:
         saddle = objective.saddle()
         total = objective.smooth_part(saddle.params(x))[0] + saddle.coupling(x)
-        for block, v in zip(saddle.blocks, arguments, strict=True):
+        for block, v, place, slope in zip(saddle.blocks, arguments, places, slopes, strict=True):
             landed = block.land(v)
-            total += block.cost(landed) + inner((v - landed) / block.step, v - landed) / 2
+            total += block.cost(place) + inner(slope, landed - place)
+            total += inner((v - landed) / block.step, v - landed) / 2
         return total
 
     return minimum(*primals), sparse_jvp(lagrangian, objective, tangents[0])[1]
+
+
+def _slope(block: Block, place: Array) -> Array:
+    """The cost's gradient, with 0 where JAX has none, as for a user's norm of a group of zeros."""
+    return jnp.nan_to_num(jax.grad(lambda x: block.cost(x) + jnp.zeros((), x.dtype))(place))
 
 
 def _slopes(saddle: Saddle, x: Variables, gradient: Array) -> Variables:

@@ -16,7 +16,7 @@ from jax import Array, lax
 
 from jaxcons.arrays import machine_eps
 from jaxcons.families import Bernoulli
-from jaxcons.pytree import Node, static
+from jaxcons.pytree import Node, Versioned, static
 from jaxcons.requirements import Requirement, enforce
 from jaxcons.roots import bracket, implicit_root
 
@@ -174,6 +174,8 @@ class OwnMargin(Margin):
     function: Callable[[Array], Array] = static()
 
     def __post_init__(self) -> None:
+        _slopes(self.function, np.array([-_REACH, 0, _REACH], float))  # It names a bad one's fault.
+        self._assign(function=Versioned.of_number(self.function))
         steepest = _examine(self.function).steepest
         if (bound := self.lipschitz) is not None:
             must = f"be at least the margin's slope, which reaches {steepest:.6g}"

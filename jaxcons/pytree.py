@@ -2,7 +2,9 @@
 
 import annotationlib
 import dataclasses
+import hashlib
 import inspect
+import secrets
 from collections.abc import Callable, Iterable
 from typing import Any, Self, dataclass_transform
 
@@ -92,6 +94,41 @@ def as_pytree(fn: Any, name: str) -> Callable[..., jax.Array]:
     if not callable(fn) or isinstance(fn, type):
         raise ValueError(f"{name} must be a function, not {fn!r:.60}")
     return jax.tree_util.Partial(fn) if jax.tree_util.all_leaves([fn]) else fn
+
+
+def fingerprint(fn: Callable[..., Any], *args: Any) -> str:
+    """A digest of what `fn(*args)` computes now, with the variables that it reads from outside.
+
+    JAX knows a function by its identity, and would reuse a program that holds their old values.
+    """
+    program = jax.make_jaxpr(lambda *args: fn(*args))(*args)
+    digest = hashlib.sha256(str(program).encode())
+    for constant in program.consts:
+        if not is_traced(constant):
+            is_key = jax.dtypes.issubdtype(constant.dtype, jax.dtypes.prng_key)
+            digest.update(
+                np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes()
+            )
+    return digest.hexdigest()
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Versioned:
+    """A function for a static field, which shares compiled programs only within one version."""
+
+    function: Callable[..., Any]
+    version: str = dataclasses.field(default_factory=secrets.token_hex)
+
+    def __call__(self, *args: Any) -> Any:
+        return self.function(*args)
+
+    def __repr__(self) -> str:
+        return repr(self.function)
+
+    @classmethod
+    def of_number(cls, function: Callable[[jax.Array], Any]) -> Self:
+        """A function of one number, with its `fingerprint` as the version."""
+        return cls(function, fingerprint(function, 1.0))
 
 
 def leaves_by_name(node: Node) -> dict[str, Any]:

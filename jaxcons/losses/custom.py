@@ -11,7 +11,7 @@ from jax import Array
 from jaxcons.arrays import is_traced
 from jaxcons.inputs import as_numeric, float_dtype
 from jaxcons.losses.base import Loss
-from jaxcons.pytree import as_pytree, static
+from jaxcons.pytree import as_pytree, fingerprint, static
 from jaxcons.requirements import enforce, finite
 
 
@@ -35,6 +35,7 @@ class Custom(Loss):
     init: Array
     data: tuple[Any, ...]
     known_convex: bool = static()
+    version: str = static(default="")  #: The `fingerprint` of `fn`.
 
     def __init__(
         self, fn: Callable[..., Array], init: Any, data: Any = (), *, convex: bool = False
@@ -47,6 +48,7 @@ class Custom(Loss):
         data = jax.tree_util.tree_map_with_path(_as_leaf, data)
         init = jnp.array(init, float_dtype(init, *jax.tree.leaves(data)))
         self._assign(fn=as_pytree(fn, "fn"), init=init, data=data, known_convex=bool(convex))
+        self._assign(version=fingerprint(Custom.__call__, self, init))
         value, gradient = _value_and_gradient(self)
         if is_traced(value):
             self._assign(fn=_closed(self.fn, init, data))

@@ -120,13 +120,15 @@ class Offsets(Node):
             reach = concordance * jnp.abs(self.spread(step)).max(where=curvature > 0, initial=0)
             return state[0] + step * ratio(jnp.log1p(reach), reach, 1), reach, state[2] + 1
 
+        def unfinished(state: tuple[Array, Array, Array]) -> Array:
+            _, reach, steps = state
+            # A long line's sum drifts in float32, so that even a quadratic needs further steps.
+            least = 3 if level.dtype == jnp.float32 else 1
+            return ((reach**2 > machine_eps(level)) | (steps < least)) & (steps < _MAX_NEWTON_STEPS)
+
         fitted = self.totals(jnp.ones(len(self.lines[0]), level.dtype)) > 0
         start = fitted * level / len(self.lines), jnp.full_like(level, jnp.inf), jnp.array(0)
-        return lax.while_loop(
-            lambda state: (state[1] ** 2 > machine_eps(level)) & (state[2] < _MAX_NEWTON_STEPS),
-            advance,
-            varying_like(start, level),
-        )[0]
+        return lax.while_loop(unfinished, advance, varying_like(start, level))[0]
 
     @jax.jit
     def pinned(self, may_fall: Array, may_rise: Array) -> Array:

@@ -75,8 +75,8 @@ class _FromFunction(Custom):
 
     def deviation_gradient(self, expected: Loss) -> Array:
         if not isinstance(expected, _FromFunction) or differ(
-            self._replace(init=None, data=self.data[0]),
-            expected._replace(init=None, data=expected.data[0]),
+            self._replace(init=None, data=self.data[0], version=""),
+            expected._replace(init=None, data=expected.data[0], version=""),
         ):
             raise ValueError("the expected loss must have the same log_partition")
         return self.y - expected.y

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcons.arrays import Numeric, machine_eps, matmul, ratio, symmetrized
-from jaxcons.design import DenseDesign
+from jaxcons.arrays import Numeric, machine_eps, matmul, ratio, shares, symmetrized
+from jaxcons.design import DenseDesign, Design
 from jaxcons.families import Bernoulli, Poisson
 from jaxcons.inputs import as_matrix, column_names, float_dtype
 from jaxcons.losses.base import Domain, Loss, Point, Samples
@@ -25,6 +25,7 @@ from jaxcons.spin_design import SpinDesign
 
 MAX_EXACT_NODES = 16
 _AUTO_EXACT_NODES = 12
+_ROWS_IN_A_COUNT = 2**11
 
 
 class Ising(Composed):
@@ -119,6 +120,14 @@ class Ising(Composed):
         same_node = jnp.tile(jnp.eye(len(self.means), dtype=bool), (2, 2))
         return jnp.any((matmul(seen.T, seen) == 0) & ~same_node)
 
+    def falls_forever(self, point: Point, direction: Array) -> Array:
+        on_tail = super().falls_forever(point, direction)
+        if self.method == "pseudo":
+            return on_tail
+        # No state that was seen may lose ground, however little of the fit it holds.
+        change = self.inner.design.matvec(self.arrangement(direction))
+        return on_tail & jnp.all(change > change.max() - 0.5, where=self.inner.y > 0)
+
     def value_at(self, point: Point) -> Array:
         return self(point.params)
 
@@ -210,11 +219,22 @@ def _over_states(spins: Array, weights: Array) -> GLM:
     """The likelihood, as a Poisson regression of the states' frequencies on their statistics."""
     d = spins.shape[1]
     sets = tuple(1 << i | 1 << j for i in range(d) for j in range(i, d))
-    states = jnp.sum((spins < 0) << jnp.arange(d), axis=1)
-    frequencies = jnp.bincount(states, weights, length=2**d)
-    model = GLM(np.zeros((2**d, 1), spins.dtype), 2**d * frequencies, Poisson(), intercept=True)
-    design = SpinDesign(d, sets, spins.dtype)
+    y, design = 2**d * _frequencies(spins, weights), SpinDesign(d, sets, spins.dtype)
+    model = GLM(np.zeros((2**d, 1), spins.dtype), y, Poisson(), intercept=True)
     return model._replace(design=design, center=jnp.zeros(len(sets), spins.dtype))
+
+
+@jax.jit
+def _frequencies(spins: Array, weights: Array) -> Array:
+    """Each state's share. In float32, one running sum of a million weights is off by 1%."""
+    d = spins.shape[1]
+
+    def count(rows: Design, weights: Array) -> Array:
+        states = jnp.sum((rows.dense() < 0) << jnp.arange(d), axis=1)
+        return jnp.bincount(states, weights, length=2**d)
+
+    whole = weights / jax.lax.stop_gradient(weights.max())  # Equal weights then add exactly.
+    return shares(DenseDesign(spins).sum_by_blocks(count, whole, _ROWS_IN_A_COUNT))
 
 
 def _nodewise(spins: Array, weights: Array) -> GLM:

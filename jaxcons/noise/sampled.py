@@ -9,7 +9,7 @@ from jax import Array
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxcons.noise.base import Noise
-from jaxcons.pytree import static
+from jaxcons.pytree import Versioned, static
 
 
 class Sampled(Noise):
@@ -28,6 +28,7 @@ class Sampled(Noise):
     def __post_init__(self) -> None:
         if not callable(self.draw):
             raise ValueError(f"draw must be a function of (key, shape), not {self.draw!r:.60}")
+        self._assign(draw=Versioned(self.draw))  # The variables that it reads may have changed.
 
     @property
     def assumption(self) -> str:

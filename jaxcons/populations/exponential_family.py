@@ -1,5 +1,6 @@
 """Samples from an exponential family with a known θ*."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +17,7 @@ from jaxcons.noise.sampled import require_key
 from jaxcons.populations.base import Population
 from jaxcons.populations.errors import can_draw, with_errors
 from jaxcons.populations.means import draw_mean, has_law_of_mean
-from jaxcons.pytree import as_pytree
+from jaxcons.pytree import Versioned, as_pytree
 from jaxcons.requirements import enforce, expect, finite
 
 
@@ -60,6 +61,8 @@ class ExponentialFamily(Population):
             log_partition, noise = with_errors(log_partition, noise), None
         if sampler is not None or noise is not None:
             expect(noise, Noise, "the noise of the sampler", "noise.SubGaussian(1.0)")
+        if inspect.isfunction(sampler):
+            sampler = Versioned(sampler)  # The variables that it reads may have changed.
         self._assign(
             theta_star=theta_star,
             log_partition=log_partition,

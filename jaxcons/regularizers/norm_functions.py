@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxcons.arrays import Numeric, is_traced, machine_eps
 from jaxcons.inputs import as_scalar
-from jaxcons.pytree import Node, static
+from jaxcons.pytree import Node, Versioned, static
 from jaxcons.requirements import Requirement, enforce, nonnegative
 from jaxcons.roots import bracket
 
@@ -79,6 +79,9 @@ class Own(NormFunction):
     """A plain function as a `NormFunction`."""
 
     function: Callable[[Array], Array] = static()
+
+    def __post_init__(self) -> None:
+        self._assign(function=Versioned.of_number(self.function))
 
     def __call__(self, z: Array) -> Array:
         return jnp.asarray(self.function(z), z.dtype)

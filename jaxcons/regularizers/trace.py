@@ -63,7 +63,8 @@ class Trace(Norm):
 
     def compatibility(self, params: Array) -> Array:
         # The part of d that meets the rows or the columns of θ has at most twice its rank.
-        rank = jnp.linalg.matrix_rank(self._matrix(params))
+        values = _singular_values(self._matrix(params))
+        rank = jnp.sum(values > max(params.shape) * machine_eps(values) * values[0])
         return jnp.sqrt(jnp.minimum(2 * rank, min(params.shape)).astype(params.dtype))
 
     def l1_factor(self, params: Array) -> Array:
@@ -77,7 +78,12 @@ class Trace(Norm):
 
 
 def _sum(matrix: Array) -> Array:
-    return magnitude(jnp.linalg.svdvals(matrix)).sum()
+    return magnitude(_singular_values(matrix)).sum()
+
+
+def _singular_values(matrix: Array) -> Array:
+    # `svdvals` reserves a square matrix of the longer side.
+    return jnp.linalg.svd(matrix, full_matrices=False, compute_uv=False)
 
 
 _sketched_sum = jax.jit(lambda matrix: partial_svd.trace_norm(matrix, _sum))

@@ -33,6 +33,7 @@ class Ending(NamedTuple):
     memory: Any
     diagonal: Array  #: Of the Hessian there.
     slack: Array  #: A looser tolerance lets the derivative's error grow by this factor.
+    nudge: Array | float  #: How far above the fit's own λ this point is.
 
 
 def has_derivative(solution: Solution) -> Array:
@@ -68,6 +69,7 @@ class Fitted(Objective):
         cls, loss: Loss, regularizer: Regularizer, lam: Array, ending: Ending
     ) -> tuple["Fitted", Optimum]:
         """The objective, and all its variables at the optimum."""
+        lam += ending.nudge
         (point, memory, *_), objective = ending, cls(loss, regularizer, lam, ending, lam)
         objective = objective._replace(step=lax.stop_gradient(objective)._step())
         saddle = lax.stop_gradient(objective).saddle()
@@ -87,7 +89,7 @@ class Fitted(Objective):
         saddle = self.penalty.saddle(self.ending.point.params, self.lam, self.step)
         if self.loss.smooth:
             return saddle
-        (point, memory, diagonal, _), loss = self.ending, self.loss
+        (point, memory, diagonal, *_), loss = self.ending, self.loss
         convex = loss.majorant(point.params) or loss
 
         def prox(v: Array, step: Array) -> Array:
@@ -149,7 +151,7 @@ class Fitted(Objective):
 
     def _step(self) -> Array:
         """Any positive step gives the same derivative. This one scales the linear system."""
-        penalty, (point, _, diagonal, _) = self.penalty, self.ending
+        penalty, (point, _, diagonal, *_) = self.penalty, self.ending
         if is_smooth_on_face(penalty):
             # A group's norm is curved across θ and flat along it, so meet both halfway.
             curved = diagonal + self.lam * cast(Separable, penalty).curvature(point.params)

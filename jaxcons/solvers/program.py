@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcons.arrays import Numeric, varying_like
+from jaxcons.arrays import Numeric, inner, machine_eps, ratio, varying_like
 from jaxcons.control import select, when
 from jaxcons.losses.base import Loss, Point
 from jaxcons.regularizers import Regularizer
@@ -175,6 +175,8 @@ def solve_each(
             problem = forming_on_demand(problem)
     lams = lams.astype(dtype)
     max_steps, tol, support_tol, slack, loose = _Limits.of(settings, dtype, loss.smooth)
+    in_parts = isinstance(loss, Lifted) or regularizer.lifted() is not None
+    near_zero = _near_zero(problem) if for_derivative and in_parts else 0.0
     sound = satisfied(
         [
             *loss.requirements(),
@@ -191,8 +193,9 @@ def solve_each(
         hopeless = _lacks_minimum(loss, regularizer, valid & (lam == 0))
         budget = jnp.where(hopeless, 0, max_steps)
         request = Request(lam, tol, budget, valid, local, least_gain, settings.aim)
-        if for_derivative and loose:
-            end, last = refine(method, problem, *start, request, support_tol)
+        nudge = jnp.where(lam == 0, near_zero, 0 * lam) if in_parts else 0.0
+        if for_derivative and (loose or in_parts):
+            end, last = refine(method, problem, *start, request, support_tol, lam + nudge)
         else:
             end = last = method(problem, *start, request)
         end = end._replace(status=jnp.where(hopeless, Status.NO_MINIMUM.value, end.status))
@@ -208,7 +211,8 @@ def solve_each(
             if not loss.quadratic:
                 diagonal = varying_like(diagonal, last.point.value)
                 diagonal = when(support_tol < 1, lambda: problem.diagonal(last.point), diagonal)
-            ending = Ending(last.point, None if on_sets else last.memory, diagonal, slack)
+            memory = None if on_sets else last.memory
+            ending = Ending(last.point, memory, diagonal, slack, nudge)
         if lams.ndim == 0:
             return (last.point, last.memory), (solution, ending)
         # A local minimum must not depend on the rest of the path.
@@ -247,6 +251,14 @@ def _first_point(
     # A start that is worse than none may sit where the loss is flat or overflows.
     costs = [at.value + regularizer.times(lam, at.params) for at in (given, own)]
     return select((costs[0] <= costs[1]) | (settings.max_steps < 1), given, own)
+
+
+def _near_zero(problem: Problem) -> Array:
+    """At λ = 0 any parts of θ will do, but its derivative needs the best. This λ picks those."""
+    pull, diagonal = -problem.null.gradient, problem.null_diagonal
+    units = jnp.min(diagonal, where=diagonal > 0, initial=jnp.inf) / diagonal.max()
+    lam_max = ratio(inner(pull, pull), problem.regularizer(problem.regularizer.feasible(pull)))
+    return jnp.nan_to_num(machine_eps(pull) ** 0.6 * lam_max * jnp.sqrt(units), posinf=0)
 
 
 def _lacks_minimum(loss: Loss, regularizer: Regularizer, unpenalized: Array) -> Array | bool:

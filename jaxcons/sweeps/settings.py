@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxcons.noise import Noise
 from jaxcons.populations import Population
-from jaxcons.pytree import Node
+from jaxcons.pytree import Node, Versioned
 from jaxcons.regularizers import Regularizer
 from jaxcons.requirements import expect
 
@@ -62,6 +62,8 @@ class Settings(NamedTuple):
 
 def digest(value: Any) -> str:
     """A digest that is the same in any process. Of a function it knows only the name."""
+    if isinstance(value, Versioned):
+        return digest(value.function)
     if isinstance(value, partial):
         value = value.func, value.args, value.keywords
     if isinstance(value, dict):

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jaxcons.arrays import inner
 from jaxcons.losses import Loss
-from jaxcons.pytree import Node, as_pytree
+from jaxcons.pytree import Node, as_pytree, fingerprint, static
 from jaxcons.regularizers import Regularizer
 from jaxcons.solvers import Solution
 from jaxcons.solvers.problem import check_pair
@@ -62,6 +62,7 @@ class HeldOutLoss(Node):
     penalty: Callable[[Any], tuple[Regularizer, Any]]
     options: dict[str, Any]
     top: Array | float | None = None  #: See `roughly_below`.
+    version: str = static(default="")  #: See `up_to_date`.
 
     def __init__(
         self,
@@ -82,7 +83,11 @@ class HeldOutLoss(Node):
 
     def __call__(self, params: Any) -> Array:
         """The criterion, from cold starts."""
-        return _warm(self, params, self.cold())[0]
+        return _warm(self.up_to_date(params), params, self.cold())[0]
+
+    def up_to_date(self, params: Any) -> Self:
+        """A copy that compiles anew if a variable that `penalty` reads has changed."""
+        return self._replace(version=fingerprint(self.penalty_at, params))
 
     def roughly_below(self, top: float) -> Self:
         """With looser fits, for a search that comes down from a λ at which they are all null."""

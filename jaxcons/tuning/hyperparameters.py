@@ -1,8 +1,9 @@
 """Tuning any pytree of positive hyperparameters by gradient."""
 
+import operator
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxcons.inputs import as_parameter, as_scalar
-from jaxcons.pytree import as_pytree
+from jaxcons.pytree import Node, as_pytree, fingerprint, static
 from jaxcons.requirements import Requirement, as_count, enforce, nonnegative, positive
 from jaxcons.solvers import ConvergenceWarning, solve
 from jaxcons.tuning.descent import Descent, Tuned, sign_steps
@@ -70,13 +71,15 @@ def tune(
     negligible = _NEGLIGIBLE if optimizer is None and tol is None else 0.0
     if optimizer is None:
         optimizer, tol = sign_steps(_FIRST_STEP), _TOL if tol is None else tol
-    criterion: Any = objective
+    criterion: Any
     if isinstance(objective, HeldOutLoss):
         if args:
             raise ValueError("args is for a function; a HeldOutLoss holds its own data")
         objective.penalty_at(params)  # Outside the trace, an invalid start names its cause.
+        criterion = objective.up_to_date(params)
     else:
-        criterion = _Plain(as_pytree(objective, "objective"), args)
+        function = as_pytree(objective, "objective")
+        criterion = _Plain(function, args, fingerprint(operator.call, function, params, *args))
 
     with np.errstate(divide="ignore"), Descent(criterion, params, steps, progress) as descent:
         limits = np.log(low), np.log(high)
@@ -107,11 +110,12 @@ def tune(
     return Tuned(found, best.value, descent.history(), at_bound, converged, solution)
 
 
-class _Plain(NamedTuple):
+class _Plain(Node):
     """A function of the user's, with the methods of a `HeldOutLoss`."""
 
     function: Callable[..., Array]
     args: tuple[Any, ...]
+    version: str = static()  #: The function's `fingerprint`.
 
     def cold(self) -> None:
         return None

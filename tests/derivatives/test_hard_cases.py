@@ -250,3 +250,25 @@ def test_a_penalty_that_overflows_leaves_an_unpenalized_fit_its_derivatives(mode
     of_params, of_objective = mode(fitted)(y)
     np.testing.assert_allclose(of_params, np.eye(2), atol=1e-8)
     np.testing.assert_allclose(of_objective, -y / 2)
+
+
+@pytest.mark.slow
+def test_latent_groups_leave_no_penalty_along_their_best_parts():
+    y = np.array([3.0, 2.0, 1.0])
+    loss, latent = losses.GLM(np.eye(3), y), reg.LatentGroup([[0, 1], [1, 2]])
+    slope = jax.jacfwd(lambda lam: jc.solve(loss, latent, lam).params)(0.0)
+    # The norm is that of (θ₁ + θ₃, θ₂), and the loss's curvature is 1/3.
+    assert_allclose(slope, -3 * np.array([4, 2, 4]) / np.hypot(4, 2), rtol=1e-4)
+
+
+@pytest.mark.slow
+def test_the_objective_has_a_slope_where_an_own_norm_has_none():
+    class Pairs(jc.Regularizer):
+        def __call__(self, params):
+            return jnp.linalg.norm(params.reshape(2, 2), axis=1).sum()
+
+        def prox(self, v, step):
+            return reg.Group([[0, 1], [2, 3]]).prox(v, step)
+
+    loss = losses.GLM(np.eye(4), [3.0, 4.0, 0.1, 0.1])
+    assert_allclose(jax.grad(lambda lam: jc.solve(loss, Pairs(), lam).objective)(0.25), 4)

@@ -174,3 +174,17 @@ def test_the_multinomial_matrix_is_its_second_derivative(intercept, classes):
     hessian = loss.hessian(loss.evaluate(params))
     assert hessian.forms_matrix()
     assert_allclose(hessian.model(may_copy=False) @ direction, (ahead - behind) / 2e-5, atol=1e-5)
+
+
+def test_the_multinomial_matrix_bears_squares_beyond_float32():
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal((60, 2)) * [1, 1e20], np.eye(4)[rng.integers(4, size=60)]
+    X[0] = 1e36
+    loss = losses.GLM(X, y, families.Multinomial(), weights=np.arange(60))
+
+    @jax.jit
+    def both(loss, direction):
+        hessian = loss.hessian(loss.null_point())
+        return hessian.model(may_copy=False) @ direction, hessian @ direction
+
+    assert_allclose(*both(loss, rng.standard_normal((2, 4)) / [[1], [1e20]]), rtol=1e-3)

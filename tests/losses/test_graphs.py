@@ -128,3 +128,12 @@ def test_weights_on_one_triangle_give_the_exact_zeros_of_weights_on_both(loss):
     one, both = (jc.solve(loss(spins), reg.L1(w), 0.1) for w in (upper, (upper + upper.T) / 2))
     assert 6 < np.count_nonzero(both.params) < 36
     np.testing.assert_array_equal(one.params == 0, both.params == 0)
+
+
+def test_a_rare_state_that_was_seen_keeps_a_field_finite():
+    spins = np.r_[np.ones((1, 9)), np.c_[np.ones(2), np.outer([1, -1], np.ones(8))]]
+    spins[0, 0] = -1
+    loss, field = losses.Ising(spins), np.diag(np.eye(9)[0])
+    on_tail = jax.jit(lambda loss: loss.falls_forever(loss.evaluate(9 * field), field))
+    assert not on_tail(loss)
+    assert on_tail(losses.Ising(spins, weights=[0, 1, 1], penalize_diagonal=True))

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 
 import jaxcons as jc
 from jaxcons import families, losses
@@ -137,3 +138,16 @@ def test_the_ramp_gives_up_on_flipped_signs():
 def test_bad_input_names_its_cause(build, message):
     with pytest.raises(ValueError, match=re.escape(message)):
         build()
+
+
+def test_the_trace_norm_of_a_long_table_needs_no_square_matrix():
+    both = jax.jit(lambda matrix: (reg.Trace()(matrix), reg.Trace().compatibility(matrix)))
+    table = np.ones((20_000, 4))
+    assert both.lower(table).compile().memory_analysis().temp_size_in_bytes < 10 * table.nbytes
+
+
+def test_float32_offsets_of_long_columns_are_their_means():
+    Y = np.float32(np.random.default_rng(0).normal([1000, 0], size=(200_000, 2)))
+    loss = losses.ExponentialPCA(Y, intercept="columns")
+    offsets = jax.jit(lambda loss: loss.null_point().intercept)(loss)
+    assert_allclose(offsets[-2:], Y.mean(axis=0, dtype=float), atol=1e-3)

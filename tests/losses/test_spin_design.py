@@ -27,3 +27,8 @@ def test_its_products_are_those_of_every_state(d):
     expected = X @ params, sums, sums, gram, gram.diagonal(), weights @ np.abs(X)
     for ours, theirs in zip(products(losses.Ising(states).inner.design), expected, strict=True):
         assert_allclose(ours, theirs, atol=1e-11)
+
+
+def test_float32_counts_a_million_rows():
+    spins = np.repeat(np.float32([[1, 1], [1, -1], [-1, 1]]), [700_000, 200_000, 100_000], axis=0)
+    assert_allclose(losses.Ising(spins).inner.y / 4, [0.7, 0.1, 0.2, 0], rtol=1e-6)
