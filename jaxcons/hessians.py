@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from jaxcons.arrays import machine_eps, matmul, ratio, root
+from jaxcons.arrays import machine_eps, matmul, on_cpu, ratio, root
 from jaxcons.design import DenseDesign, Design
 from jaxcons.memory import require_room
 from jaxcons.pytree import Node, static
@@ -60,6 +60,10 @@ class Hessian(ABC):
     def model(self, *, may_copy: bool) -> "Hessian":
         """A close stand-in for H that is cheap to apply many times; it may copy H's data."""
         return self
+
+    def brief_model(self) -> "Hessian":
+        """A `model` for the steps of one round."""
+        return self.model(may_copy=True)
 
     def in_single_precision(self) -> "Hessian":
         """The same without forming a matrix: H in float32, where that is faster."""
@@ -159,6 +163,12 @@ class WeightedGram(Hessian, Node):
         if self.forms_matrix():
             return _SinglePrecision(self._formed(), self.weights.dtype)
         return self.in_single_precision() if may_copy else self
+
+    def brief_model(self) -> Hessian:
+        n, p = self.design.shape
+        # With few rows, a product with X costs little more than one with a matrix.
+        squat = p >= NARROW_BLOCK and n < 8 * p and on_cpu() and not self.design.sparse
+        return self.in_single_precision() if squat else self.model(may_copy=True)
 
     def forms_matrix(self) -> bool:
         """Whether `model` is a matrix. That costs p/10 products, and then each costs p/2n."""

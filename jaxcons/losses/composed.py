@@ -113,6 +113,9 @@ class ComposedHessian(Hessian, Node):
     def model(self, *, may_copy: bool) -> Hessian:
         return self._replace(hessian=self.hessian.model(may_copy=may_copy))
 
+    def brief_model(self) -> Hessian:
+        return self._replace(hessian=self.hessian.brief_model())
+
 
 class _ComposedDuality(Duality, Node):
     duality: Duality

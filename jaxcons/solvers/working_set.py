@@ -105,15 +105,17 @@ def _descend(
     if size < p:
         chosen = highest(scores, size)
         hessian, penalty = hessian.restrict(chosen), penalty.restrict(chosen)
-    may_copy = size < p or (hessian.densities() is None and p * hessian.column_size() >= _LARGE)
     if shared and not problem.loss.quadratic:
         # One product serves all lanes, where each would have to form a matrix of its own.
         model = hessian.in_single_precision()
     elif kept is not None and size == p:
         kept = kept.renewed(hessian, effort.last_fall, jnp.asarray(effort.max_steps > 0))
         model = kept.model
+    elif size < p and not shared:
+        model = hessian.brief_model()
     else:
-        model = hessian.model(may_copy=may_copy)
+        large = hessian.densities() is None and p * hessian.column_size() >= _LARGE
+        model = hessian.model(may_copy=size < p or large)
     reduction = jnp.where(n_wanted <= size, _REDUCTION, _REDUCTION_IF_INCOMPLETE)
     if problem.loss.quadratic and (shared or size == p):  # The model may be the problem.
         reduction = jnp.where(n_wanted <= size, effort.reduction, reduction)
