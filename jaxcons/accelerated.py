@@ -12,6 +12,7 @@ from jaxcons.control import select, when, while_any
 
 # Curvature along the path is often far below its maximum, so accepted steps lengthen.
 _GROWTH = 1.05
+_SHORT = 0.25  # As a share of the step that uncorrelated columns allow.
 
 #: `(v, step, memory, stride) -> (θ, memory)`. A prox that iterates starts from the memory of its
 #: last call, and makes its error small beside `stride`, the squared length of the last step.
@@ -35,6 +36,9 @@ class Effort(NamedTuple):
     ceiling: Array | float = jnp.inf  #: The squared residual that the fall starts from, at most.
     in_all: Array | float = 1.0  #: The fall that would end the fit, if `reduction` is only a part.
     last_fall: Array | float = 0.0  #: That of the caller's last round.
+    #: Whether to ask for a deeper fall where steps are short. On nearly equal columns the residual
+    #: falls at once, long before the prox has told them apart.
+    deepens: Array | bool = False
 
 
 class Proposal(NamedTuple):
@@ -106,9 +110,10 @@ def accelerate(
         shorter = jnp.where(finite, jnp.clip(length / (bend * state.rate), 0.1, 0.7), 0.1)
 
         residual, surprise = length / state.rate**2, inner((trial.gradient - slope) ** 2, unit_step)
+        fall = effort.reduction * jnp.where(effort.deepens, jnp.minimum(state.rate / _SHORT, 1), 1)
         target = jnp.where(
             accepted & (state.target < 0),
-            effort.reduction**2 * jnp.minimum(residual, effort.ceiling),
+            fall**2 * jnp.minimum(residual, effort.ceiling),
             state.target,
         )
         enough = jnp.where(state.steps < effort.min_steps, 1e-6 * target, target)

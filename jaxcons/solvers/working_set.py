@@ -119,6 +119,7 @@ def _descend(
     reduction = jnp.where(n_wanted <= size, _REDUCTION, _REDUCTION_IF_INCOMPLETE)
     if problem.loss.quadratic and (shared or size == p):  # The model may be the problem.
         reduction = jnp.where(n_wanted <= size, effort.reduction, reduction)
+    reduction = jnp.maximum(effort.reduction, reduction)
     # Spend on the set at least what it costs to check all p coordinates.
     cheaper = p * problem.loss.hessian(point).column_size() // (size * model.column_size())
     least_steps = min(p // size if shared else 10 + cheaper, 50)
@@ -130,7 +131,7 @@ def _descend(
             params,
             gradient,
             problem.null_diagonal[chosen] if problem.loss.quadratic else model.diagonal(),
-            Effort(jnp.maximum(effort.reduction, reduction), max_steps, least_steps),
+            Effort(reduction, max_steps, least_steps, deepens=n_wanted > size),
             curvature=Curvature.CONSTANT,
         )
 

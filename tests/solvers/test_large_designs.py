@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from jax.sharding import AxisType, PartitionSpec
 from numpy.testing import assert_allclose
+from scipy.signal import lfilter
 from sklearn.linear_model import Lasso, LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import KFold
@@ -13,9 +14,12 @@ from sklearn.model_selection import KFold
 import jaxcons as jc
 from jaxcons import families, losses
 from jaxcons import regularizers as reg
+from jaxcons.accelerated import Effort
 from jaxcons.column_design import ColumnDesign
 from jaxcons.design import combine_rows
 from jaxcons.solvers.kept_model import KeptModel
+from jaxcons.solvers.problem import Problem
+from jaxcons.solvers.working_set import working_set_step
 from tests.reference import regression
 
 N, P = 301, 907  # No page divides either.
@@ -200,3 +204,18 @@ def test_one_vector_gives_the_same_product_under_each_transform():
     expected = vectors @ matrices[0], np.vecmat(vectors, matrices), matrices[0].sum(axis=1)
     for ours, theirs in zip(products(matrices, vectors), expected, strict=True):
         assert_allclose(ours, theirs, atol=1e-11)
+
+
+def test_a_round_on_nearly_equal_columns_leaves_room_in_its_set():
+    """A set that came back full would double in each round, until it held every column."""
+    rng = np.random.default_rng(0)
+    X = lfilter([0.045], [1, -0.999], rng.standard_normal((500, 4000)))
+    loss = losses.GLM(X, X[:, ::500].sum(axis=1))
+
+    @jax.jit
+    def first_round(loss):
+        problem = Problem.build(loss, reg.L1())
+        lam = jnp.abs(problem.null.gradient).max() / 50
+        return working_set_step(problem, problem.null, lam, None, Effort(1e-4, 2000)).params
+
+    assert 0 < np.count_nonzero(first_round(loss)) < 256 / 1.25
