@@ -44,6 +44,7 @@ def test_the_graph_is_the_graphical_lasso_of_the_correlations():
     assert certificate.to_dataframe().loc["a, b", "sign"] == 1
 
 
+@pytest.mark.slow
 def test_ranks_ignore_an_increasing_map_and_claim_nothing():
     tied = (SAMPLES / UNITS).round(1)
     model = GraphicalModel(lam=0.1, ranks=True).fit(tied**3)

@@ -25,6 +25,7 @@ def loss_of(S):
     return losses.GaussianGraphical.from_covariance(S, 1)
 
 
+@pytest.mark.slow
 def test_graphical_lasso_agrees_with_scikit_learn():
     S = np.cov(factor_model(200).T, bias=True)
     expected = graphical_lasso(S, 0.2, tol=1e-10, enet_tol=1e-12, max_iter=1000)[1]

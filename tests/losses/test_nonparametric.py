@@ -42,6 +42,7 @@ def test_the_polynomials_are_legendre_s():
     assert_allclose(bases.legendre(u, 11), expected, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_a_sparse_additive_fit_matches_cvxpy():
     loss, model = counts(), Model(cosines(U).reshape(N, -1), Y, "poisson")
     solution = jc.solve(loss, reg.Group(), 2.0)

@@ -16,11 +16,9 @@ from jaxcons.solvers.problem import Problem
 from tests.reference import regression
 
 KEY, Z = jax.random.key(0), np.random.default_rng(0).standard_normal((50, 2)) + 1
-TRACES = []
 
 
 def gaussian(theta):
-    TRACES.append(None)
     return -(theta[:, 0] ** 2) / (4 * theta[:, 1]) - jnp.log(-2 * theta[:, 1]) / 2
 
 
@@ -42,11 +40,11 @@ class TestExponentialFamily:
         assert_allclose(solution.params, np.c_[x.mean(0), [-0.5, -0.5]] / x.var(0)[:, None], 1e-8)
         assert (solution.status, solution.gap) == (jc.Status.STATIONARY, np.inf)
 
-    def test_new_statistics_do_not_recompile(self):
+    def test_new_statistics_do_not_recompile(self, caplog):
         jc.solve(moments(Z), reg.L1(), 0.1)
-        TRACES.clear()
-        jc.solve(moments(2 * Z), reg.L1(), 0.2)
-        assert not TRACES
+        with jax.log_compiles():
+            jc.solve(moments(2 * Z), reg.L1(), 0.2)
+        assert "Compiling" not in caplog.text
 
     def test_samples_with_no_variance_have_no_fit(self):
         assert not_converged(moments(Z * [1, 0] + 3), reg.L1()) == jc.Status.NO_MINIMUM

@@ -118,6 +118,7 @@ def test_long_float32_columns_do_not_drift():
     assert np.abs(careful - exact).max() <= eps * size
 
 
+@pytest.mark.slow
 def test_a_lasso_meets_the_dense_optimality_conditions():
     loss = losses.GLM(sparse.csr_array(X), Y, intercept=True, weights=WEIGHTS)
     for lam, fewest, most in [(0.5, 5, 100), (0.003, 300, 600)]:

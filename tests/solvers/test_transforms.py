@@ -27,6 +27,7 @@ def test_lanes_with_different_working_sets_match_their_solo_fits():
         assert_allclose(params, jc.solve(loss, reg.ElasticNet(), lam).params, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_a_bad_lane_is_flagged_and_harms_no_other():
     X, y = regression()
     Xs, ys, lams = np.tile(X, (6, 1, 1)), np.tile((y > 0) * 1.0, (6, 1)), np.full(6, 0.05)
