@@ -11,8 +11,8 @@ from jaxcons import noise
 from jaxcons.arrays import Numeric, inner, machine_eps, matmul, varying_like
 from jaxcons.control import select
 from jaxcons.families.base import MAX_INTERCEPT_STEPS, Family, poisson_divergence
-from jaxcons.hessians import intercept_inverse
 from jaxcons.requirements import Requirement
+from jaxcons.softmax_hessian import intercept_inverse
 
 _SUM_TOLERANCE = 1e-5  # Proportions may have been stored in float32.
 _SAFE_STEP = 0.25  # Over so short a step the curvature changes too little to overshoot.

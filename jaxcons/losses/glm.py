@@ -25,7 +25,7 @@ from jaxcons.column_design import ColumnDesign, suits_columns
 from jaxcons.design import DenseDesign, Design
 from jaxcons.families import Family
 from jaxcons.families.classical import as_family
-from jaxcons.hessians import SoftmaxGram, WeightedGram
+from jaxcons.hessians import WeightedGram
 from jaxcons.inputs import as_numeric, column_names, float_dtype, require_same_columns
 from jaxcons.losses.base import Duality, Loss, Point, Samples
 from jaxcons.losses.glm_design import as_design, as_predictors, standardized
@@ -45,6 +45,7 @@ from jaxcons.requirements import (
     sample_weights,
 )
 from jaxcons.roots import implicit_root
+from jaxcons.softmax_hessian import SoftmaxGram
 from jaxcons.tangents import pinned_lazily
 from jaxcons.transfer import to_device
 

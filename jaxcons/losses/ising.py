@@ -175,7 +175,7 @@ class Ising(Composed):
     def growth(self, theta_star: Array, ord: float = jnp.inf) -> tuple[Array, Array]:
         if self.method == "pseudo":
             return super().growth(theta_star)
-        # From the stored rows, the covariance is accurate even if all of it is small.
+        # From explicit rows, the covariance is accurate even if all of it is small.
         hessian = self.inner.hessian(self.evaluate(theta_star).cache)
         covariance = hessian._replace(design=DenseDesign(hessian.design.dense())).dense()
         values = jnp.linalg.eigvalsh(covariance)
