@@ -123,6 +123,9 @@ def _descend(
     # Spend on the set at least what it costs to check all p coordinates.
     cheaper = p * problem.loss.hessian(point).column_size() // (size * model.column_size())
     least_steps = min(p // size if shared else 10 + cheaper, 50)
+    metric = problem.null_diagonal[chosen]
+    if not problem.loss.quadratic:  # A fill value in a row of no weight can overflow in float32.
+        metric = jnp.where(jnp.isfinite(diagonal := model.diagonal()), diagonal, metric)
 
     def on_model(params: Array, gradient: Array, max_steps: Array | int) -> Proposal:
         return accelerate(
@@ -130,7 +133,7 @@ def _descend(
             problem._replace(regularizer=penalty).prox(lam),
             params,
             gradient,
-            problem.null_diagonal[chosen] if problem.loss.quadratic else model.diagonal(),
+            metric,
             Effort(reduction, max_steps, least_steps, deepens=n_wanted > size),
             curvature=Curvature.CONSTANT,
         )

@@ -219,3 +219,13 @@ def test_a_round_on_nearly_equal_columns_leaves_room_in_its_set():
         return working_set_step(problem, problem.null, lam, None, Effort(1e-4, 2000)).params
 
     assert 0 < np.count_nonzero(first_round(loss)) < 256 / 1.25
+
+
+@pytest.mark.slow
+def test_a_fill_value_in_a_row_of_no_weight_changes_nothing():
+    def fit(fill):
+        filled, weights = np.r_[np.full((1, P), fill), X[1:]], np.arange(N) > 0
+        loss = losses.GLM(filled, Y > 0, families.Bernoulli(), weights=weights)
+        return jc.solve(loss, reg.L1(), 0.03, max_steps=3000).params
+
+    assert_allclose([fit(1e20), fit(9.97e36)], 2 * [fit(0.0)], atol=1e-7)
